@@ -1,0 +1,3 @@
+from trainingrun.cli.main import main
+
+raise SystemExit(main())

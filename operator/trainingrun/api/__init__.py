@@ -1,0 +1,1 @@
+"""The TrainingRun API: spec, status, defaults, hashes and the CRD. Pure."""

@@ -1,0 +1,33 @@
+"""The names that other programs rely on: the kind, labels, tags and containers."""
+
+GROUP = "trainingrun.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "TrainingRun"
+PLURAL = "trainingruns"
+
+LABEL_RUN = f"{GROUP}/run"
+LABEL_UID = f"{GROUP}/uid"
+LABEL_ATTEMPT = f"{GROUP}/attempt"
+LABEL_COLOCATE = f"{GROUP}/colocate"
+LABEL_QUEUE = "kueue.x-k8s.io/queue-name"
+
+ANNOTATION_RECEIPT = f"{GROUP}/receipt"
+
+# MLflow tags, set on every run that a trainer opens.
+TAG_MANAGED = f"{GROUP}/managed"  # "true": one shared value, because tag search has no IN
+TAG_NAMESPACE = f"{GROUP}/namespace"
+TAG_RUN = f"{GROUP}/run"
+TAG_UID = f"{GROUP}/uid"
+TAG_REVISION = f"{GROUP}/revision"
+TAG_ATTEMPT = f"{GROUP}/attempt"
+TAG_REPLICA = f"{GROUP}/replica"  # which pod, such as "master-0" or "worker-2"
+TAG_CLUSTER = f"{GROUP}/cluster"  # tells apart operators that share one MLflow server
+
+DEFAULTS_CONFIG_MAP = "trainingrun-defaults"
+
+# What `podTemplate` calls the main container, and its name on the Job engine.
+TRAINER = "trainer"
+FETCH_CONTAINER = "trainingrun-fetch"
+REQUIREMENTS_CONTAINER = "trainingrun-requirements"
+SYNC_CONTAINER = "trainingrun-sync"

@@ -1,0 +1,36 @@
+"""What the MLflow layer hands to the lifecycle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Results:
+    """One attempt's MLflow runs, merged by key."""
+
+    run_id: str
+    experiment_id: str
+    url: str
+    artifact_uri: str
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    params: Mapping[str, str] = field(default_factory=dict)
+    # Changes whenever any metric is logged, even one that repeats its value.
+    progress: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why MLflow gave no answer. The message names the cause and the fix, and holds no secret."""
+
+    reason: str
+    message: str
+    # Waiting will not help: somebody has to change the spec or the server.
+    permanent: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One look at MLflow. With neither field set, the server answered and has no such run."""
+
+    results: Results | None = None
+    problem: Problem | None = None

@@ -1,0 +1,1 @@
+"""The operator process: every read from and write to the cluster."""

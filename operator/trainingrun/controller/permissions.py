@@ -1,0 +1,34 @@
+"""Everything the operator may do. The sandbox grants these rules, and so does the chart."""
+
+from typing import Any
+
+from trainingrun.api.names import GROUP, PLURAL
+
+
+def _rule(group: str, resources: str, verbs: str) -> dict[str, Any]:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+# In each watched namespace.
+NAMESPACED_RULES = [
+    _rule(GROUP, PLURAL, "get list watch patch"),
+    _rule(GROUP, f"{PLURAL}/status {PLURAL}/finalizers", "update"),
+    _rule("kubeflow.org", "pytorchjobs tfjobs", "get list watch create patch delete"),
+    _rule("batch", "jobs", "get list watch create delete"),
+    _rule("kueue.x-k8s.io", "workloads", "list"),
+    _rule("", "pods", "get list watch delete"),
+    _rule("", "pods/log", "get"),
+    _rule("", "services", "create delete"),
+    _rule("", "configmaps", "get list watch create delete"),
+    _rule("", "secrets", "get"),
+    _rule("", "events", "list watch create"),
+]
+
+# Always cluster-wide: noticing that Kubeflow came or went, and naming the cluster in MLflow tags.
+CLUSTER_RULES = [
+    _rule("apiextensions.k8s.io", "customresourcedefinitions", "list watch"),
+    _rule("", "namespaces", "get") | {"resourceNames": ["kube-system"]},
+]
+
+# In the operator's own namespace.
+LEASE_RULES = [_rule("coordination.k8s.io", "leases", "get create update")]

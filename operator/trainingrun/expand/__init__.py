@@ -1,0 +1,1 @@
+"""From a spec to the objects of one attempt. Pure."""

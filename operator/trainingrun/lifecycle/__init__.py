@@ -1,0 +1,1 @@
+"""From a run, what was seen and the time, to a status and actions. Pure."""
