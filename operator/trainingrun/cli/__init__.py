@@ -1,0 +1,1 @@
+"""The `trainingrun` command, also installed as `kubectl-trainingrun`."""

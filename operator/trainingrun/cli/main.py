@@ -1,0 +1,138 @@
+"""Entry point: finds the command, and imports only that command's module.
+
+The table holds each command's summary so that `--help` and a mistyped command cost no import.
+"""
+
+import argparse
+import difflib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainingrun import __version__
+from trainingrun.cli.errors import CliError
+from trainingrun.cli.text import printable
+
+
+class Command(NamedTuple):
+    module: str
+    summary: str
+
+
+SECTIONS: dict[str, dict[str, Command]] = {
+    "Without a cluster": {
+        "init": Command("starter", "Write a starter manifest that trains a small model"),
+        "run": Command("local", "Train a manifest on a throwaway local cluster (--local)"),
+        "validate": Command("offline", "Check manifests, and name the file, line, field and fix"),
+        "render": Command("offline", "Print the objects that a run would make"),
+        "convert": Command("convert", "Turn PyTorchJobs and TFJobs into TrainingRuns"),
+        "model": Command("model", "Show, download or serve a stored model"),
+    },
+    "On a cluster": {
+        "submit": Command("submit", "Apply a manifest, with a folder of code if you like"),
+        "list": Command("listing", "List runs and their results"),
+        "watch": Command("watch", "Follow a run's pods and metric curves until it ends"),
+        "logs": Command("logs", "Print the logs of every rank"),
+        "describe": Command("describe", "Say why a run waits, or why it failed"),
+        "compare": Command("compare", "Show parameters and metrics side by side"),
+        "suspend": Command("control", "Free a run's pods and keep its checkpoint"),
+        "resume": Command("control", "Continue a suspended run"),
+        "cancel": Command("control", "End a run"),
+        "rerun": Command("control", "Train again from the start"),
+        "doctor": Command("doctor", "Check the CRD, operator, engine, GPUs, MLflow and storage"),
+    },
+    "Set-up": {
+        "sandbox": Command("sandbox", "Start or stop a local cluster that needs no root or Docker"),
+        "operator": Command("serve", "Run the operator"),
+        "agent": Command("agent", "Move code, inputs and outputs (runs inside pods)"),
+        "completion": Command("completion", "Print a completion script for bash, zsh or fish"),
+    },
+}
+COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
+
+# Top-level module -> the extra that installs it.
+EXTRAS = {"cryptography": "sandbox", "mlflow": "sandbox", "psutil": "sandbox", "rattler": "sandbox"}
+# kubectl users put these before the command as often as after it.
+GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = _command_first(list(sys.argv[1:] if argv is None else argv))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(words)
+        sys.stdout.flush()
+    except CliError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        missing = (error.name or "").partition(".")[0]
+        if missing not in EXTRAS:
+            raise
+        print(
+            f"error: `trainingrun {words[0]}` needs the Python module {missing}, which the extra "
+            f"'{EXTRAS[missing]}' installs. Install again as trainingrun[{EXTRAS[missing]}]; "
+            f"in a checkout: pip install '.[{EXTRAS[missing]}]'",
+            file=sys.stderr,
+        )
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader (`| head`) has left. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def parser_for(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=_program())
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    importlib.import_module(f"trainingrun.cli.{COMMANDS[name].module}").register(commands)
+    return parser
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words in (["-h"], ["--help"], ["help"]):
+        print(_overview())
+        return 0
+    if words[0] in ("--version", "version"):
+        print(f"trainingrun {__version__}")
+        return 0
+    if words[0] == "help":
+        words = [*words[1:], "--help"]
+    if words[0] not in COMMANDS:
+        close = difflib.get_close_matches(words[0], COMMANDS, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"`{_program()} --help` lists the commands."
+        print(f"error: unknown command {words[0]!r}. {hint}", file=sys.stderr)
+        return 2
+    args = parser_for(words[0]).parse_args(words)
+    return int(args.run(args))
+
+
+def _command_first(words: list[str]) -> list[str]:
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] in GLOBAL_FLAGS:
+        at += 1 if "=" in words[at] else 2
+    return [words[at], *words[:at], *words[at + 1 :]] if at < len(words) else words
+
+
+def _program() -> str:
+    as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
+    return "kubectl trainingrun" if as_plugin else "trainingrun"
+
+
+def _overview() -> str:
+    lines = [
+        "Train a model on Kubernetes from one short manifest.",
+        "",
+        f"usage: {_program()} COMMAND [options]",
+    ]
+    for title, section in SECTIONS.items():
+        lines += ["", f"{title}:", *(f"  {name:<12}{command.summary}" for name, command in section.items())]
+    return "\n".join([*lines, "", f"`{_program()} COMMAND --help` shows a command's options."])
