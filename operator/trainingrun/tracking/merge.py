@@ -1,0 +1,66 @@
+"""Many MLflow runs, one result: the leader beats other pods, top-level beats nested, later beats earlier."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+from trainingrun.api.names import TAG_REPLICA
+from trainingrun.api.results import Results
+from trainingrun.tracking.origins import without_userinfo
+from trainingrun.tracking.values import Target
+from trainingrun.tracking.wire import Run
+
+_PARENT = "mlflow.parentRunId"
+
+
+def is_leaders(run: Run, target: Target) -> bool:
+    return run.info.run_id == target.run_id or run.tags.get(TAG_REPLICA) == target.leader
+
+
+def is_top_level(run: Run) -> bool:
+    return _PARENT not in run.tags
+
+
+def weakest_first(runs: Iterable[Run], target: Target) -> list[Run]:
+    return sorted(
+        runs,
+        key=lambda run: (is_leaders(run, target), is_top_level(run), run.info.start_time, run.info.run_id),
+    )
+
+
+def main_run(runs: Iterable[Run], target: Target) -> Run:
+    """The run that status links to: the leader's first top-level run, or the nearest thing to it."""
+    return min(
+        runs,
+        key=lambda run: (
+            run.info.run_id != target.run_id,
+            not is_leaders(run, target),
+            not is_top_level(run),
+            run.info.start_time,
+            run.info.run_id,
+        ),
+    )
+
+
+def merge(runs: Sequence[Run], target: Target) -> Results | None:
+    if not runs:
+        return None
+    ordered = weakest_first(runs, target)
+    main = main_run(runs, target).info
+    return Results(
+        run_id=main.run_id,
+        experiment_id=main.experiment_id,
+        url=f"{target.server.address}/#/experiments/{main.experiment_id}/runs/{main.run_id}",
+        artifact_uri=without_userinfo(main.artifact_uri),
+        metrics={metric.key: metric.value for run in ordered for metric in run.data.metrics},
+        params={param.key: param.value for run in ordered for param in run.data.params},
+        progress=_progress(ordered),
+    )
+
+
+def _progress(runs: Iterable[Run]) -> str:
+    marks = sorted(
+        (run.info.run_id, metric.key, metric.step, metric.timestamp, repr(metric.value))
+        for run in runs
+        for metric in run.data.metrics
+    )
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:16] if marks else ""

@@ -1,0 +1,170 @@
+"""The controller's one door to MLflow.
+
+Each server and credential has a polling task of its own, which reads all of its attempts in one search.
+So the cost of a poll does not grow with the number of runs, and a hanging server delays no other.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import aiohttp
+
+from trainingrun.api.names import TAG_ATTEMPT, TAG_UID
+from trainingrun.api.results import Problem, Reading
+from trainingrun.tracking import closing, opening, registry
+from trainingrun.tracking.merge import merge
+from trainingrun.tracking.origins import Origins
+from trainingrun.tracking.rest import MlflowError, Rest, open_session
+from trainingrun.tracking.search import attempt_runs, watched_runs
+from trainingrun.tracking.values import Outcome, Registration, Server, Target
+from trainingrun.tracking.wire import Run
+
+log = logging.getLogger(__name__)
+
+REQUEST_TIMEOUT = 30.0
+
+
+@dataclass
+class _Followed:
+    target: Target
+    reading: Reading | None = None
+    # Collecting takes runs out of the polls, which from then on would see only some of them.
+    collected: bool = False
+
+
+@dataclass
+class _Poller:
+    task: asyncio.Task[None]
+    uids: set[str] = field(default_factory=set)
+
+
+class Tracker:
+    _session: aiohttp.ClientSession
+
+    def __init__(
+        self,
+        origins: Origins,
+        cluster: str,
+        interval: float,
+        on_change: Callable[[str], None],
+        *,
+        timeout: float = REQUEST_TIMEOUT,
+    ) -> None:
+        self._origins = origins
+        self._cluster = cluster
+        self._interval = interval
+        self._on_change = on_change
+        self._timeout = timeout
+        self._followed: dict[str, _Followed] = {}
+        self._pollers: dict[Server, _Poller] = {}
+
+    async def __aenter__(self) -> Self:
+        self._session = open_session(self._timeout)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        tasks = [poller.task for poller in self._pollers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._session.close()
+
+    def follow(self, target: Target) -> None:
+        """Poll this attempt from now on, in place of any earlier target with its uid."""
+        if (known := self._followed.get(target.uid)) and known.target == target:
+            return
+        self.forget(target.uid)
+        self._followed[target.uid] = _Followed(target)
+        if target.server not in self._pollers:
+            self._pollers[target.server] = _Poller(asyncio.create_task(self._keep_polling(target.server)))
+        self._pollers[target.server].uids.add(target.uid)
+
+    def forget(self, uid: str) -> None:
+        if known := self._followed.pop(uid, None):
+            self._pollers[known.target.server].uids.discard(uid)
+
+    def latest(self, uid: str) -> Reading | None:
+        """None before the first poll. During an outage, the last results with the problem beside them."""
+        known = self._followed.get(uid)
+        return known.reading if known else None
+
+    async def collect(self, target: Target, close_as: Outcome) -> Reading:
+        """Read an ended attempt afresh and close its runs. With a problem in the answer, call again."""
+        rest = self._rest(target.server)
+        try:
+            runs = await attempt_runs(rest, target)
+        except MlflowError as error:
+            return Reading(problem=error.problem)
+        reading = Reading(merge(runs, target))
+        if (known := self._followed.get(target.uid)) and known.target == target:
+            known.reading, known.collected = reading, True
+        try:
+            await closing.close_attempt(rest, runs, target, close_as)
+        except MlflowError as error:
+            return Reading(reading.results, error.problem)
+        return reading
+
+    async def create_run(self, target: Target) -> Reading:
+        """The attempt's run under policy Create, made unless it exists."""
+        try:
+            run = await opening.ensure_run(self._rest(target.server), target, self._cluster)
+        except MlflowError as error:
+            return Reading(problem=error.problem)
+        return Reading(merge([run], target))
+
+    async def ensure_experiment(self, server: Server, name: str) -> Problem | None:
+        try:
+            await opening.ensure_experiment(self._rest(server), name)
+        except MlflowError as error:
+            return error.problem
+        return None
+
+    async def register(self, target: Target, registration: Registration) -> str | Problem:
+        """The revision's model version, made unless it exists, with the alias and tags applied."""
+        try:
+            return await registry.register(self._rest(target.server), target, registration)
+        except MlflowError as error:
+            return error.problem
+
+    async def close_orphans(self, server: Server, is_live: Callable[[str, str, int], bool]) -> Problem | None:
+        """Close, and stop polling, this cluster's runs whose (namespace, uid, attempt) is not live."""
+        try:
+            await closing.close_orphans(self._rest(server), self._cluster, is_live)
+        except MlflowError as error:
+            return error.problem
+        return None
+
+    def _rest(self, server: Server) -> Rest:
+        return Rest(self._session, self._origins, server)
+
+    async def _keep_polling(self, server: Server) -> None:
+        while uids := self._pollers[server].uids:
+            try:
+                await self._poll(server, [self._followed[uid] for uid in uids])
+            except Exception:
+                log.exception("Polling MLflow at %s failed", server.address)
+            await asyncio.sleep(self._interval)
+        del self._pollers[server]
+
+    async def _poll(self, server: Server, followed: list[_Followed]) -> None:
+        by_attempt: dict[tuple[str | None, str | None], list[Run]] = defaultdict(list)
+        problem = None
+        try:
+            for run in await watched_runs(self._rest(server), self._cluster):
+                by_attempt[run.tags.get(TAG_UID), run.tags.get(TAG_ATTEMPT)].append(run)
+        except MlflowError as error:
+            problem = error.problem
+
+        for known in followed:
+            target = known.target
+            if known.collected or self._followed.get(target.uid) is not known:
+                continue
+            last = known.reading.results if known.reading else None
+            reading = Reading(merge(by_attempt[target.uid, str(target.attempt)], target) or last, problem)
+            if reading != known.reading:
+                known.reading = reading
+                self._on_change(target.uid)
