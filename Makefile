@@ -1,0 +1,48 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := help
+.PHONY: help setup test test-kubelet lint
+
+PYTHON ?= python3
+# End-to-end tests mostly wait, so more of them run at once than there are cores.
+JOBS ?= 4
+PYTEST_ARGS ?=
+BIN := .venv/bin
+COMMA := ,
+
+# $(call install,WHAT,EXTRAS): one dot per package. Errors go to standard error and are not filtered.
+define install
+	@printf 'Installing %s into .venv ' '$(1)'
+	@$(BIN)/python -u -m pip install --disable-pip-version-check -c constraints.txt -e '.[$(2)]' torch==2.13.0 \
+	  | while read -r line; do case $$line in \
+	      Collecting*) printf .;; 'Installing collected'*) printf ' unpacking ';; esac; done
+	@echo ' done'
+	@touch $@
+endef
+
+help: ## List the targets
+	@awk -F ':.*## ' 'NF == 2 && /^[a-z-]+:/ {printf "make %-14s %s\n", $$1, $$2}' Makefile
+
+setup: .venv/.runtime ## Make .venv, with trainingrun, the sandbox and PyTorch
+
+test: .venv/.dev ## Run the tests, end-to-end ones on the sandbox
+	$(BIN)/pytest -n $(JOBS) $(PYTEST_ARGS)
+
+test-kubelet: .venv/.dev ## Run the end-to-end tests on real kubelets (Linux, root)
+	hack/kubelet-cluster.sh with $(BIN)/pytest -n $(JOBS) $(or $(PYTEST_ARGS),tests/e2e)
+
+lint: .venv/.dev ## Check style, types and the import contract
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(call install,trainingrun with MLflow and PyTorch,sandbox$(COMMA)torch)
+
+.venv/.dev: .venv/.runtime
+	$(call install,TensorFlow and the test tools,sandbox$(COMMA)torch$(COMMA)tensorflow$(COMMA)dev)

@@ -1,0 +1,65 @@
+"""Markers, an offline environment, and the sandboxes that all test processes share."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("harness")
+
+from harness.cluster import stop_sandbox  # noqa: E402
+from harness.paths import SHARED  # noqa: E402
+
+# No test may call out, or find the cluster, the cloud account or the MLflow server of whoever runs it.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "MLFLOW_")):
+        del os.environ[name]
+os.environ.update(
+    KUBECONFIG=os.devnull,
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DO_NOT_TRACK="1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+SANDBOXES = "TRAININGRUN_TEST_SANDBOXES"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "case(number): tests a fault that people have reported")
+    config.addinivalue_line("markers", "kubelet: needs real kubelets")
+    config.addinivalue_line("markers", "sandbox: needs trainers that run on this machine")
+    if not hasattr(config, "workerinput"):
+        # Workers inherit the variable. The first to need a sandbox starts it, and this process outlives them.
+        folder = Path(tempfile.mkdtemp(prefix="trun-"))
+        os.environ[SANDBOXES] = str(folder)
+        config.add_cleanup(lambda: _stop_sandboxes(folder))
+
+
+def _stop_sandboxes(folder: Path) -> None:
+    for directory in folder.iterdir():
+        if directory.is_dir():
+            stop_sandbox(directory)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def sandboxes() -> Path:
+    """Any sandbox started in a folder under this one is stopped when the tests end."""
+    return Path(os.environ[SANDBOXES])
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    if not (SHARED / "kubeflow").is_dir():
+        pytest.skip("needs Kubeflow's CRDs, traces and manifests in ../shared")
+    return SHARED

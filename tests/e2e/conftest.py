@@ -1,0 +1,65 @@
+"""Fixtures for tests on a whole cluster. See docs/testing.md."""
+
+import os
+import re
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import Cluster, Namespace, OperatorProcess
+from harness.cluster import has_kubelets, start_sandbox
+
+GIVEN = os.environ.get("TRAININGRUN_TEST_CLUSTER")
+GIVEN_BARE = os.environ.get("TRAININGRUN_TEST_BARE_CLUSTER")
+ON_KUBELETS = bool(GIVEN) and has_kubelets(Path(GIVEN))
+
+
+def pytest_runtest_setup(item: pytest.Function) -> None:
+    if item.get_closest_marker("kubelet") and not ON_KUBELETS:
+        pytest.skip("needs real kubelets: make test-kubelet")
+    if (item.get_closest_marker("sandbox") or "bare_cluster" in item.fixturenames) and ON_KUBELETS:
+        pytest.skip("needs the sandbox: make test")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Function) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and report.when == "call" and (ns := item.funcargs.get("ns")):
+        report.sections.append((f"namespace {ns.name}", ns.report()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster(sandboxes: Path) -> Cluster:
+    """The cluster with an operator that watches every namespace."""
+    return Cluster(Path(GIVEN)) if GIVEN else start_sandbox(sandboxes / "main")
+
+
+@pytest.fixture(scope="session")
+def bare_cluster(sandboxes: Path) -> Cluster:
+    """A sandbox with no operator."""
+    return Cluster(Path(GIVEN_BARE)) if GIVEN_BARE else start_sandbox(sandboxes / "bare", "--no-operator")
+
+
+@pytest.fixture
+def ns(request: pytest.FixtureRequest) -> Iterator[Namespace]:
+    """A fresh namespace: in `bare_cluster` if the test asks for `operator`, else in `cluster`."""
+    home = request.getfixturevalue("bare_cluster" if "bare_cluster" in request.fixturenames else "cluster")
+    hint = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))[:24].strip("-")
+    namespace = Namespace(home, hint)
+    yield namespace
+    namespace.close()
+
+
+@pytest.fixture
+def operator(bare_cluster: Cluster, ns: Namespace, tmp_path: Path) -> Iterator[OperatorProcess]:
+    """The only operator that watches `ns`. The test starts it."""
+    process = OperatorProcess(ns, tmp_path)
+    yield process
+    process.kill()
+
+
+@pytest.fixture(params=["TrainingOperator", "Job"])
+def engine(request: pytest.FixtureRequest) -> str:
+    return request.param
