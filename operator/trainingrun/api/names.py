@@ -15,7 +15,7 @@ LABEL_QUEUE = "kueue.x-k8s.io/queue-name"
 ANNOTATION_RECEIPT = f"{GROUP}/receipt"
 
 # MLflow tags, set on every run that a trainer opens.
-TAG_MANAGED = f"{GROUP}/managed"  # "true": one shared value, because tag search has no IN
+TAG_MANAGED = f"{GROUP}/managed"  # "true" until collected: one shared value, as tag search has no IN
 TAG_NAMESPACE = f"{GROUP}/namespace"
 TAG_RUN = f"{GROUP}/run"
 TAG_UID = f"{GROUP}/uid"
