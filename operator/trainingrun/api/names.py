@@ -9,10 +9,13 @@ PLURAL = "trainingruns"
 LABEL_RUN = f"{GROUP}/run"
 LABEL_UID = f"{GROUP}/uid"
 LABEL_ATTEMPT = f"{GROUP}/attempt"
+LABEL_ROLE = f"{GROUP}/role"
 LABEL_COLOCATE = f"{GROUP}/colocate"
 LABEL_QUEUE = "kueue.x-k8s.io/queue-name"
 
 ANNOTATION_RECEIPT = f"{GROUP}/receipt"
+ANNOTATION_GPUS = f"{GROUP}/gpus"
+ANNOTATION_NUDGE = f"{GROUP}/nudged-at"
 
 # MLflow tags, set on every run that a trainer opens.
 TAG_MANAGED = f"{GROUP}/managed"  # "true" until collected: one shared value, as tag search has no IN

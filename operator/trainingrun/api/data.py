@@ -1,0 +1,130 @@
+"""The parts of a spec that move data: code, inputs and storage."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from trainingrun.api.base import (
+    PATTERN_HELP,
+    S3_URI,
+    SHA256,
+    HttpUrl,
+    Model,
+    ObjectName,
+    Text,
+    Word,
+    rules,
+)
+
+MAX_INLINE_BYTES = 64 * 1024
+
+SOURCE_URI = r"^(s3|https?)://[^/\s@]+(/.*)?$"
+INPUT_NAME = "^[A-Za-z][-A-Za-z0-9_]*$"
+PATTERN_HELP[SOURCE_URI] = "start it with s3://, https:// or http://, and keep passwords in a Secret"
+PATTERN_HELP[INPUT_NAME] = "start with a letter, then use letters, digits, '-' and '_'"
+
+
+def _relative(path: str) -> str:
+    if any(part in ("", ".", "..") for part in path.removesuffix("/").split("/")) or "\0" in path:
+        raise ValueError("must be a relative path, with no '.' or '..' in it")
+    return path
+
+
+SourceUri = Annotated[str, Field(pattern=SOURCE_URI, max_length=4096)]
+RelativePath = Annotated[str, Field(max_length=1024), AfterValidator(_relative)]
+
+
+def _exactly_one(*names: str) -> tuple[str, str]:
+    present = ", ".join(f"has(self.{name})" for name in names)
+    return f"[{present}].filter(set, set).size() == 1", f"set exactly one of {', '.join(names)}"
+
+
+class Git(Model):
+    url: Annotated[str, Field(min_length=1, max_length=1024)]
+    """The repository."""
+    ref: Text | None = None
+    """A commit id, branch or tag; default: the default branch. All but a commit id need `storage`, to pin them."""
+    secret_name: ObjectName | None = None
+    """A Secret with the credentials for the repository."""
+
+
+_CODE_SOURCES = (
+    "[has(self.uri), has(self.git), has(self.configMapName), has(self.files)].filter(set, set).size() <= 1",
+    "set only one of uri, git, configMapName, files",
+)
+
+
+class Code(Model):
+    model_config = rules(_CODE_SOURCES)
+
+    uri: SourceUri | None = None
+    """A zip or tar archive, in S3 or on the web."""
+    git: Git | None = None
+    """A git repository."""
+    config_map_name: ObjectName | None = None
+    """A ConfigMap whose keys are the files."""
+    files: Annotated[dict[RelativePath, Text], Field(max_length=100)] | None = None
+    """Inline files by path; 100 files and 64 KiB at most."""
+    requirements: Annotated[
+        list[Annotated[str, Field(min_length=1, max_length=1024)]], Field(max_length=200)
+    ] = []
+    """Packages that pip installs, in the run's own image, before training."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(source is not None for source in (self.uri, self.git, self.config_map_name, self.files)) > 1:
+            raise ValueError(_CODE_SOURCES[1])
+        files = self.files or {}
+        if (size := sum(len(text.encode()) for text in files.values())) > MAX_INLINE_BYTES:
+            raise ValueError(f"files hold {size} bytes, over the limit of 64 KiB; use code.uri or code.git")
+        for path in files:
+            if path.endswith("/") or any(other.startswith(f"{path}/") for other in files):
+                raise ValueError(f"files names {path!r} as both a file and a folder; rename one")
+        return self
+
+
+_INPUT_SOURCES = _exactly_one("uri", "run")
+
+
+class Input(Model):
+    model_config = rules(_INPUT_SOURCES)
+
+    name: Annotated[str, Field(pattern=INPUT_NAME, max_length=40)]
+    """The trainer finds the input in `TRAININGRUN_INPUT_<NAME>`."""
+    uri: SourceUri | None = None
+    """An S3 object or prefix, or an HTTP(S) address."""
+    run: ObjectName | None = None
+    """A TrainingRun of this namespace. This run waits for it to succeed, and takes its output."""
+    sub_path: RelativePath | None = None
+    """Only this file or folder of the source."""
+    path: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    """Where the trainer sees the input."""
+    unpack: Literal["None", "Auto"] = "None"
+    """`Auto` unpacks a zip or tar archive. Default `None`."""
+    sha256: Annotated[str, Field(pattern=SHA256)] | None = None
+    """The checksum that a single file must have."""
+    secret_name: ObjectName | None = None
+    """A Secret with the credentials for this source."""
+    mode: Literal["Download", "Stream"] = "Download"
+    """`Download` (default) fetches it before training; `Stream` only hands the trainer its address."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.uri is None) == (self.run is None):
+            raise ValueError(_INPUT_SOURCES[1])
+        if self.mode == "Stream" and (self.path or self.sha256 or self.unpack != "None"):
+            raise ValueError(
+                "a streamed input is not downloaded; remove path, unpack and sha256, or use Download"
+            )
+        return self
+
+
+class Storage(Model):
+    uri: Annotated[str, Field(pattern=S3_URI, max_length=512)] | None = None
+    """Where checkpoints and outputs are kept, as `s3://bucket/prefix`."""
+    endpoint: HttpUrl | None = None
+    """The address of an S3-compatible store. Default: AWS."""
+    region: Word | None = None
+    """The bucket's region."""
+    secret_name: ObjectName | None = None
+    """A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default: the pod's own identity."""

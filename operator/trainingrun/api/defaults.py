@@ -1,0 +1,50 @@
+"""Defaults lie under a spec when it is read. They are never written into it, and never hashed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trainingrun.api.base import Obj
+from trainingrun.api.faults import Fault, InvalidSpec, parse
+from trainingrun.api.merge import merge, tidy
+from trainingrun.api.spec import Policy, Runtime
+
+# For each section: the field that names its server, and the fields that unlock that server.
+_SERVERS = {
+    "tracking": ("uri", ("secretName", "usernameKey", "passwordKey", "tokenKey")),
+    "storage": ("endpoint", ("secretName",)),
+}
+# A default for these would stop or wake every run of a namespace.
+_OWN = ("suspend", "cancel")
+
+
+class Defaults(Policy, Runtime):
+    pass
+
+
+def check_defaults(raw: Any, source: str) -> Obj:
+    """One layer of defaults, or InvalidSpec naming `source`."""
+    layer: Obj = tidy({} if raw is None else raw)
+    parse(Defaults, layer, root=(source,))
+    if own := [name for name in _OWN if name in layer]:
+        raise InvalidSpec(Fault((source, name), "cannot be a default; set it on the run") for name in own)
+    return layer
+
+
+def apply_defaults(spec: Obj, layers: Sequence[Obj]) -> Obj:
+    """`spec` over `layers`, of which the first is the lowest."""
+    result: Obj = {}
+    for layer in (*layers, spec):
+        result = merge(_without_foreign_credentials(result, layer), layer)
+    return result
+
+
+def _without_foreign_credentials(below: Obj, above: Obj) -> Obj:
+    for section, (address, credentials) in _SERVERS.items():
+        theirs, ours = below.get(section), above.get(section)
+        if not isinstance(theirs, dict) or not isinstance(ours, dict):
+            continue
+        moved = address in ours and str(ours[address]).rstrip("/") != str(theirs.get(address)).rstrip("/")
+        # Key names belong to the Secret that they were written for.
+        if moved or ours.get("secretName", theirs.get("secretName")) != theirs.get("secretName"):
+            below = below | {section: {key: value for key, value in theirs.items() if key not in credentials}}
+    return below

@@ -1,0 +1,59 @@
+"""Fingerprints of a stored spec. They decide whether a run trains again, so they must never change.
+
+They are taken over the raw JSON, not over the models, so that a new field or a new default leaves
+every stored hash as it is.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from trainingrun.api.base import Obj
+from trainingrun.api.spec import Runtime, Trained, field_names
+
+VERSION = "v1"
+
+_TRAINED = field_names(Trained)
+_RUNTIME = field_names(Runtime)
+# Maps whose keys are the user's own words, even one that reads "secretName".
+_VERBATIM = ("parameters", "files")
+
+
+def digest(value: Any, length: int = 16) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def spec_hashes(spec: Obj) -> tuple[str, str]:
+    """The hash of what is trained, and that of how it runs. `spec` has been through `tidy`."""
+    runtime = {name: value for name, value in spec.items() if name in _RUNTIME and value not in ([], {})}
+    trained = {name: value for name, value in spec.items() if name in _TRAINED}
+    moved: list[Any] = []
+    if isinstance(roles := trained.get("roles"), list):
+        trained["roles"] = [rest for role in roles if (rest := _split_role(role, moved))]
+    trained = _split_secrets({name: value for name, value in trained.items() if value not in ([], {})}, moved)
+    return f"{VERSION}-{digest(trained)}", f"{VERSION}-{digest([runtime, moved])}"
+
+
+def _split_role(role: Any, moved: list[Any]) -> Any:
+    if not isinstance(role, dict):
+        return role
+    if sizes := {name: role[name] for name in ("resources", "gpu") if name in role}:
+        moved.append([role.get("name"), sizes])
+    rest = {name: value for name, value in role.items() if name not in sizes}
+    # An entry that only resizes pods which exist anyway trains nothing new.
+    return None if rest in ({"name": "Leader"}, {"name": "Worker"}) else rest
+
+
+def _split_secrets(value: Any, moved: list[Any]) -> Any:
+    if isinstance(value, list):
+        return [_split_secrets(item, moved) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "secretName" in value:
+        moved.append(value["secretName"])
+    return {
+        name: item if name in _VERBATIM else _split_secrets(item, moved)
+        for name, item in sorted(value.items())
+        if name != "secretName"
+    }

@@ -1,0 +1,172 @@
+"""The spec. The class that declares a field says what editing the field does."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt, model_validator
+
+from trainingrun.api.base import (
+    Count,
+    Duration,
+    Keyed,
+    Model,
+    ObjectName,
+    Quantity,
+    Scalar,
+    Schemaless,
+    Text,
+    rules,
+)
+from trainingrun.api.data import Code, Input, Storage
+from trainingrun.api.mlflow import Gate, Register, Tracking
+from trainingrun.api.pods import (
+    Credential,
+    EnvVar,
+    Gpu,
+    LocalReference,
+    Placement,
+    PodMetadata,
+    Resources,
+    Role,
+    RoleName,
+)
+
+Framework = Literal["PyTorch", "TensorFlow"]
+Engine = Literal["TrainingOperator", "Job"]
+ParameterName = Annotated[str, Field(pattern=r"^[^-=\s][^=\s]*$", max_length=250)]
+
+
+class Trained(Model):
+    """What is trained. An edit starts a new revision, with a fresh checkpoint."""
+
+    framework: Framework = "PyTorch"
+    """`PyTorch` (default) or `TensorFlow`."""
+    image: Annotated[str, Field(pattern=r"^\S+$", max_length=1024)]
+    """The trainer's image."""
+    command: list[Text] = []
+    """As in a container."""
+    args: list[Text] = []
+    """As in a container."""
+    working_dir: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    """As in a container. With `code`, a relative path is taken from the code's folder."""
+    env: Annotated[list[EnvVar], Keyed()] = []
+    """As in a container."""
+    parameters: Annotated[dict[ParameterName, Scalar], Field(max_length=200)] = {}
+    """Strings, numbers and booleans, appended after `args` as sorted `--name=value` arguments."""
+    parameter_style: Literal["Flags", "None"] = "Flags"
+    """`None` appends nothing; the trainer then reads `TRAININGRUN_PARAMETERS`. Default `Flags`."""
+    nodes: Annotated[StrictInt, Field(ge=1, le=1000)] = 1
+    """The leader plus its workers. Default 1."""
+    processes_per_node: Annotated[StrictInt, Field(ge=1, le=1024)] = 1
+    """PyTorch processes in each pod. Default 1; more need a launcher such as `torchrun`."""
+    roles: Annotated[list[Role], Field(max_length=4), Keyed()] = []
+    """What differs for the leader or the workers, and TensorFlow's extra roles."""
+    code: Code | None = None
+    """Code to put in the working directory, so that no image has to be built."""
+    inputs: Annotated[list[Input], Field(max_length=32), Keyed()] = []
+    """Data that is fetched before training."""
+    volumes: list[Schemaless] = []
+    """As in a pod."""
+    volume_mounts: list[Schemaless] = []
+    """As in a container."""
+    sidecars: list[Schemaless] = []
+    """Containers that start before the trainer, see its inputs, and stop after it."""
+    pod_template: Schemaless | None = None
+    """`{metadata, spec}` of a pod, merged last. The main container is called `trainer`."""
+    rerun: Text | None = None
+    """Any text. Change it to train again."""
+
+
+class Runtime(Model):
+    """How it runs. An edit applies to the next attempt, and restarts a Pending or Failed run."""
+
+    engine: Engine | None = None
+    """`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is installed."""
+    resources: Resources = Resources()
+    """CPU and memory for each trainer."""
+    shared_memory: Quantity | None = None
+    """The size of `/dev/shm`, which counts as the pod's memory. Default: its memory limit."""
+    gpu: Gpu | None = None
+    """GPUs for each node."""
+    placement: Placement = Placement()
+    """Where and when pods run."""
+    credentials: Annotated[list[Credential], Field(max_length=32)] = []
+    """Secrets for the trainer, as variables or files."""
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    """As in a container."""
+    image_pull_secrets: list[LocalReference] = []
+    """As in a pod."""
+    service_account_name: ObjectName | None = None
+    """As in a pod."""
+    pod_metadata: PodMetadata = PodMetadata()
+    """Labels and annotations for the pods. Those of the TrainingRun itself are never copied."""
+    tracking: Tracking = Tracking()
+    """The MLflow server, and how to find the run's results in it."""
+    storage: Storage = Storage()
+    """The S3 store for checkpoints and outputs."""
+
+
+class Retry(Model):
+    max_failures: Count = 0
+    """Retries after the trainer fails. Default 0."""
+    max_disruptions: Count = 10
+    """Retries after an eviction, a preemption, a lost node or a deleted pod or job. Default 10."""
+
+
+class Policy(Model):
+    """An edit applies in place."""
+
+    retry: Retry = Retry()
+    """How often to start again, with back-off."""
+    timeout: Duration | None = None
+    """Running time over all attempts, like `90s`, `1h30m` or `2d`. Queued and suspended time never count."""
+    start_timeout: Duration | None = None
+    """Time for all pods of an attempt to start."""
+    progress_timeout: Duration | None = None
+    """Time with no new MLflow metric. The first metric may take twice as long."""
+    gates: Annotated[list[Gate], Field(max_length=20)] = []
+    """Bounds that the final metrics must meet. An edit judges the stored result again."""
+    register_: Register | None = Field(default=None, alias="register")
+    """Adds the model to the MLflow Model Registry, once for each revision, after the gates pass."""
+    suspend: StrictBool = False
+    """Frees the pods. The run resumes from its checkpoint when this is false again."""
+    cancel: StrictBool = False
+    """Ends the run."""
+    update_policy: Literal["Wait", "Restart"] = "Wait"
+    """Whether a new revision waits for the running attempt (`Wait`, default) or replaces it (`Restart`)."""
+    cleanup_after: Duration | None = None
+    """How long after the end to delete the job and its pods. The TrainingRun stays."""
+
+
+_TENSORFLOW = "has(self.framework) && self.framework == 'TensorFlow'"
+_ROLES = "PS, Evaluator and a Leader with replicas 0 need framework: TensorFlow"
+_PROCESSES = "processesPerNode is for PyTorch; TensorFlow runs one process on each node"
+
+
+class Spec(Policy, Runtime, Trained):
+    """What to train, how to run it, and the policy for its life."""
+
+    model_config = rules(
+        (
+            f"{_TENSORFLOW} || !has(self.roles) || self.roles.all(r, r.name in ['Leader', 'Worker']"
+            " && (!has(r.replicas) || r.replicas != 0))",
+            _ROLES,
+        ),
+        (f"!({_TENSORFLOW}) || !has(self.processesPerNode) || self.processesPerNode == 1", _PROCESSES),
+    )
+
+    @model_validator(mode="after")
+    def _fits_framework(self) -> Self:
+        if self.framework == "TensorFlow":
+            if self.processes_per_node != 1:
+                raise ValueError(_PROCESSES)
+        elif any(role.name in ("PS", "Evaluator") or role.replicas == 0 for role in self.roles):
+            raise ValueError(f"in roles, {_ROLES}")
+        return self
+
+    def role(self, name: RoleName) -> Role | None:
+        return next((role for role in self.roles if role.name == name), None)
+
+
+def field_names(model: type[Model]) -> frozenset[str]:
+    """A model's fields as a manifest spells them."""
+    return frozenset(field.alias or name for name, field in model.model_fields.items())

@@ -1,0 +1,275 @@
+"""The status. With the cluster's own objects it is all that the operator needs after a restart."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AwareDatetime, ConfigDict, Field
+
+from trainingrun.api.base import Keyed, Model
+from trainingrun.api.mlflow import Tracking
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Reason(StrEnum):
+    # Waiting
+    STARTING = "Starting"
+    QUEUED = "Queued"
+    UNSCHEDULABLE = "Unschedulable"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    IMAGE_PULL_FAILED = "ImagePullFailed"
+    SECRET_MISSING = "SecretMissing"
+    POD_REFUSED = "PodRefused"
+    ENGINE_UNAVAILABLE = "EngineUnavailable"
+    WAITING_FOR_INPUT = "WaitingForInput"
+    WAITING_FOR_TRACKING = "WaitingForTracking"
+    BACKING_OFF = "BackingOff"
+    SUSPENDED = "Suspended"
+    # Under way
+    TRAINING = "Training"
+    COLLECTING_RESULTS = "CollectingResults"
+    # Ended
+    COMPLETED = "Completed"
+    INVALID_SPEC = "InvalidSpec"
+    TRAINER_FAILED = "TrainerFailed"
+    OUT_OF_MEMORY = "OutOfMemory"
+    DISRUPTED = "Disrupted"
+    TIMED_OUT = "TimedOut"
+    START_TIMED_OUT = "StartTimedOut"
+    NO_PROGRESS = "NoProgress"
+    INPUT_FAILED = "InputFailed"
+    UPLOAD_FAILED = "UploadFailed"
+    GATE_FAILED = "GateFailed"
+    REGISTER_FAILED = "RegisterFailed"
+    CANCELLED = "Cancelled"
+    # An attempt that gave way to an edit. Only in `history`.
+    SUPERSEDED = "Superseded"
+
+
+class Record(Model):
+    # A status written by a later release must still open.
+    model_config = ConfigDict(extra="ignore")
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Condition(Record):
+    type: str
+    """`Complete`, `Failed`, `Suspended`, `Tracked`, `Ready`, `Reconciling` or `Stalled`."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    observed_generation: int
+    """The generation that it speaks of."""
+    last_transition_time: AwareDatetime
+    """When `status` last changed."""
+
+
+class JobReference(Record):
+    api_version: str
+    """The job's API version."""
+    kind: str
+    """`PyTorchJob`, `TFJob` or `Job`."""
+    name: str
+    """The job's name."""
+    uid: str | None = None
+    """Set once the job is known to exist."""
+
+
+class TrackingStatus(Record):
+    run_id: str
+    """The leader's first top-level MLflow run."""
+    experiment_id: str = ""
+    """That run's experiment."""
+    url: str = ""
+    """Its page in MLflow."""
+    artifact_uri: str = ""
+    """Where its artifacts are."""
+    metrics: dict[str, str] = {}
+    """The latest value of each metric, as text."""
+    params: dict[str, str] = {}
+    """The logged parameters."""
+    omitted_metrics: int = 0
+    """How many more metrics MLflow holds."""
+
+
+class Failure(Record):
+    pod: str
+    """The pod that failed first."""
+    node: str | None = None
+    """Its node."""
+    container: str | None = None
+    """The container that failed."""
+    exit_code: int | None = None
+    """Its exit code."""
+    reason: str | None = None
+    """The cause as Kubernetes names it, such as `OOMKilled`."""
+    log_tail: str | None = None
+    """The end of its log, with the values of the run's Secrets masked."""
+
+
+class Output(Record):
+    uri: str
+    """The revision's prefix in storage."""
+    files: int | None = None
+    """How many files were stored. Set once the upload is confirmed."""
+    paths: list[str] = []
+    """Stored files and folders, shallowest first."""
+    complete: bool = False
+    """Whether `paths` names all of them."""
+
+
+class RegisteredModel(Record):
+    name: str
+    """The registered model."""
+    version: str
+    """The version that this revision made."""
+    alias: str | None = None
+    """The alias that was pointed at it."""
+    reference: str = ""
+    """`name/version`."""
+
+
+class Outcome(Record):
+    reason: str
+    """How the attempt ended."""
+    message: str
+    """The cause and the fix."""
+    time: AwareDatetime
+    """When it was judged."""
+    final: bool = False
+    """No retry follows, whatever the retry policy becomes."""
+
+
+class Current(Record):
+    """The operator's notes on the latest attempt. Scripts should not rely on them."""
+
+    uid: str
+    """The UID in the attempt's MLflow tags, which a restore from backup does not change."""
+    leader: str
+    """The replica whose success is the attempt's."""
+    pods: int
+    """How many pods it has."""
+    servers: int = 0
+    """How many of them never end by themselves."""
+    tracking: Tracking | None = None
+    """The MLflow settings that the pods were given."""
+    run_id: str | None = None
+    """The MLflow run made under `runPolicy: Create`."""
+    inputs: dict[str, str] = {}
+    """The output of each run that an input names."""
+    since: AwareDatetime
+    """When it was created, or last admitted by its queue."""
+    queued_at: AwareDatetime | None = None
+    """When its queue last took it back."""
+    running_since: AwareDatetime | None = None
+    """Since when all pods run."""
+    pods_digest: str | None = None
+    """A hash of the pods' UIDs, which shows a silent replacement."""
+    leader_done_at: AwareDatetime | None = None
+    """When the leader was seen to succeed."""
+    outcome: Outcome | None = None
+    """How it ended."""
+    collected: str | None = None
+    """A hash of the metrics that were asked for when the final results were read."""
+    registered: str | None = None
+    """A hash of the registration that was carried out."""
+
+
+class HistoryEntry(Record):
+    revision: int
+    """The attempt's revision."""
+    attempt: int
+    """Its number."""
+    reason: str
+    """How it ended."""
+    message: str = ""
+    """The cause."""
+    completion_time: AwareDatetime | None = None
+    """When it ended."""
+    summary: str | None = None
+    """Its main metrics."""
+    run_id: str | None = None
+    """Its MLflow run."""
+    output_uri: str | None = None
+    """Where its output is."""
+    model: str | None = None
+    """The model version that it registered."""
+
+
+class Status(Record):
+    """What the operator has seen and decided."""
+
+    phase: str | None = None
+    """`Pending`, `Running`, `Suspended`, `Succeeded` or `Failed`."""
+    reason: str | None = None
+    """Why, in one word."""
+    message: str | None = None
+    """The cause and the fix."""
+    observed_generation: int = -1
+    """The generation that this status speaks of."""
+    revision: int = 0
+    """Counts the edits of what is trained, from 1."""
+    spec_hash: str | None = None
+    """The hash of what this revision trains."""
+    runtime_hash: str | None = None
+    """The hash of how the latest attempt runs."""
+    attempt: int = 0
+    """Counts attempts over all revisions."""
+    failures: int = 0
+    """Failures charged to `retry.maxFailures`."""
+    disruptions: int = 0
+    """Disruptions charged to `retry.maxDisruptions`."""
+    job: JobReference | None = None
+    """The latest attempt's job."""
+    start_time: AwareDatetime | None = None
+    """When this revision's first attempt was created."""
+    completion_time: AwareDatetime | None = None
+    """When this revision ended."""
+    running_seconds: int = 0
+    """Running time of ended attempts, charged to `timeout`."""
+    gpu_seconds: int = 0
+    """GPUs held by this revision's ended attempts, times the seconds that they were held."""
+    summary: str | None = None
+    """The main metrics, as in the RESULT column."""
+    tracking: TrackingStatus | None = None
+    """What MLflow holds for the latest attempt."""
+    failure: Failure | None = None
+    """The evidence of the latest failure."""
+    output: Output | None = None
+    """Where the checkpoint and the output are kept."""
+    model: RegisteredModel | None = None
+    """The registered model."""
+    current: Current | None = None
+    """The operator's notes on the latest attempt. Scripts should not rely on them."""
+    history: list[HistoryEntry] = []
+    """The last 10 attempts before the latest one, oldest first."""
+    conditions: Annotated[list[Condition], Keyed("type"), Field(max_length=16)] = []
+    """For `kubectl wait`, Helm, Flux and Argo CD."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    def condition(self, type: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type), None)
+
+    def to_json(self) -> dict[str, Any]:
+        counters = self.model_dump(include={"attempt", "failures", "disruptions", "gpu_seconds"})
+        return super().to_json() | counters
+
+
+def whole_seconds(moment: datetime) -> datetime:
+    """Kubernetes keeps no finer time."""
+    return moment.replace(microsecond=0)
