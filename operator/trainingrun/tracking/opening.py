@@ -74,12 +74,4 @@ async def _create_run(rest: Rest, target: Target, tags: dict[str, str]) -> Run:
         "start_time": int(time.time() * 1000),
         "tags": [{"key": key, "value": value} for key, value in tags.items()],
     }
-    try:
-        return (await rest.call("POST", "runs/create", request, OneRun)).run
-    except MlflowError as error:
-        if error.code is None:
-            raise
-        message = (
-            f"{error} Check tracking.tags: a key has at most 250 letters, digits, spaces or the marks _-./:"
-        )
-        raise MlflowError(Problem("RunRefused", message, permanent=True)) from error
+    return (await rest.call("POST", "runs/create", request, OneRun)).run
