@@ -49,7 +49,8 @@ class Git(Model):
 
 
 _CODE_SOURCES = (
-    "[has(self.uri), has(self.git), has(self.configMapName), has(self.files)].filter(set, set).size() <= 1",
+    # CEL cannot see `files`, whose values have no type in the schema; the validator below covers it.
+    "[has(self.uri), has(self.git), has(self.configMapName)].filter(set, set).size() <= 1",
     "set only one of uri, git, configMapName, files",
 )
 
