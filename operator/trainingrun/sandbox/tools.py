@@ -46,7 +46,7 @@ def ensure_tools(
         lock = (cache_dir() / "tools.lock").open("w")
     except OSError as error:
         raise SandboxError(
-            f"cannot write to {cache_dir()} ({error.strerror}): set TRAININGRUN_CACHE_DIR to a folder of yours"
+            f"cannot write to {cache_dir()} ({error.strerror}): set TRAININGRUN_CACHE_DIR to another folder"
         ) from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,0 +1,168 @@
+"""The stand-in's reconcile loop. Every pass reads live, so it needs no cache and no expectations."""
+
+import asyncio
+import logging
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from trainingrun.sandbox.kube import ApiError, Kube, Object, Recorder, core
+from trainingrun.sandbox.standin.replicas import API_VERSION, KINDS, LABEL, PYTORCH, Job, WorkerInit
+from trainingrun.sandbox.standin.status import Event, Status, pod_events
+
+# On a job or its namespace; the real controller has only a flag for this.
+INIT_IMAGE_ANNOTATION = "standin.trainingrun.dev/init-image"
+WORKERS = 4
+
+log = logging.getLogger(__name__)
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def path(self) -> str:
+        return f"/apis/{API_VERSION}/namespaces/{self.namespace}/{KINDS[self.kind].plural}/{self.name}"
+
+
+@dataclass
+class _Memory:
+    uid: str
+    first_version: str
+    recorder: Recorder
+    reported: set[Event] = field(default_factory=set)
+
+
+class StandIn:
+    def __init__(self, kube: Kube, init: WorkerInit) -> None:
+        self._kube = kube
+        self._init = init
+        self._memories: dict[Key, _Memory] = {}
+        self._queue: asyncio.Queue[Key] = asyncio.Queue()
+        self._wanted: set[Key] = set()
+        self._busy: set[Key] = set()
+        self._failures: Counter[Key] = Counter()
+
+    async def run(self) -> None:
+        def job_changed(job: Object, _gone: bool) -> None:
+            self._want(Key(job["kind"], job["metadata"]["namespace"], job["metadata"]["name"]))
+
+        def child_changed(child: Object, _gone: bool) -> None:
+            for owner in child["metadata"].get("ownerReferences", []):
+                if owner["kind"] in KINDS:
+                    self._want(Key(owner["kind"], child["metadata"]["namespace"], owner["name"]))
+
+        watch = self._kube.watch
+        await asyncio.gather(
+            *(watch(f"/apis/{API_VERSION}/{kind.plural}", job_changed) for kind in KINDS.values()),
+            watch("/api/v1/pods", child_changed, labelSelector=f"{LABEL}operator-name"),
+            watch("/api/v1/services", child_changed, labelSelector=f"{LABEL}operator-name"),
+            *(self._work() for _ in range(WORKERS)),
+        )
+
+    def _want(self, key: Key) -> None:
+        if key not in self._wanted and key not in self._busy:
+            self._queue.put_nowait(key)
+        self._wanted.add(key)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._queue.get()
+            self._wanted.discard(key)
+            self._busy.add(key)
+            try:
+                await self.reconcile(key)
+                del self._failures[key]
+            except Exception as error:
+                log.warning("%s: %s", key.path, error, exc_info=not isinstance(error, ApiError))
+                # The real back-off, so that lifting a quota does not wake a job here either.
+                delay = min(0.005 * 2 ** min(self._failures[key], 20), 1000)
+                self._failures[key] += 1
+                asyncio.get_running_loop().call_later(delay, self._want, key)
+            self._busy.discard(key)
+            if key in self._wanted:
+                self._queue.put_nowait(key)
+
+    async def reconcile(self, key: Key) -> None:
+        """Make one pass. A refused pod or Service raises ApiError, and so no status is written."""
+        body = await self._kube.find(key.path)
+        if body is None or "deletionTimestamp" in body["metadata"]:
+            self._memories.pop(key, None)
+            return
+        job = Job(body)
+        status = Status(job)
+        if status.finished:
+            self._memories.pop(key, None)
+            return
+        memory = self._recall(key, job)
+        # The real controller adds Created to its cached copy alone, and an edit replaces that copy.
+        if "status" not in body and body["metadata"]["resourceVersion"] == memory.first_version:
+            status.create()
+        if job.suspended:
+            await self._delete_replicas(job, memory.recorder)
+            status.suspend()
+        else:
+            status.resume()
+            status.judge(await self._create_replicas(job, memory))
+        if status.body != body.get("status"):
+            await self._kube.call("PUT", f"{key.path}/status", body | {"status": status.body})
+        for event in status.events:
+            await memory.recorder.record(*event)
+
+    def _recall(self, key: Key, job: Job) -> _Memory:
+        if key not in self._memories or self._memories[key].uid != job.uid:
+            metadata = job.body["metadata"]
+            recorder = Recorder(self._kube, job.kind.controller, API_VERSION, job.kind.name, metadata)
+            self._memories[key] = _Memory(job.uid, metadata["resourceVersion"], recorder)
+        return self._memories[key]
+
+    async def _child(self, job: Job, kind: str, name: str) -> Object | None:
+        child = await self._kube.find(core(job.namespace, f"{kind.lower()}s", name))
+        owners = child["metadata"].get("ownerReferences", []) if child else []
+        return child if any(owner["uid"] == job.uid for owner in owners) else None
+
+    async def _create_replicas(self, job: Job, memory: _Memory) -> dict[str, Object]:
+        pods = {}
+        for role in job.roles:
+            names = {index: job.replica_name(role, index) for index in job.indexes(role)}
+            for index, name in names.items():
+                if pod := await self._child(job, "Pod", name):
+                    pods[name] = pod
+                    for event in set(pod_events(job, pod)) - memory.reported:
+                        memory.reported.add(event)
+                        await memory.recorder.record(*event)
+                else:
+                    pod = job.pod(role, index, await self._worker_init(job))
+                    await self._create(job, "Pod", pod, memory.recorder)
+            for index, name in names.items():
+                if not await self._child(job, "Service", name):
+                    await self._create(job, "Service", job.service(role, index), memory.recorder)
+        return pods
+
+    async def _worker_init(self, job: Job) -> WorkerInit:
+        if job.kind is PYTORCH:
+            for holder in (job.body, await self._kube.call("GET", f"/api/v1/namespaces/{job.namespace}")):
+                if image := holder["metadata"].get("annotations", {}).get(INIT_IMAGE_ANNOTATION):
+                    return replace(self._init, image=image)
+        return self._init
+
+    async def _create(self, job: Job, kind: str, child: Object, recorder: Recorder) -> None:
+        try:
+            await self._kube.call("POST", core(job.namespace, f"{kind.lower()}s"), child)
+        except ApiError as error:
+            await recorder.record("Warning", f"FailedCreate{kind}", f"Error creating: {error}")
+            raise
+        name = child["metadata"]["name"]
+        await recorder.record("Normal", f"SuccessfulCreate{kind}", f"Created {kind.lower()}: {name}")
+
+    async def _delete_replicas(self, job: Job, recorder: Recorder) -> None:
+        for name in (job.replica_name(role, index) for role in job.roles for index in job.indexes(role)):
+            for kind in ("Pod", "Service"):
+                child = await self._child(job, kind, name)
+                if child and "deletionTimestamp" not in child["metadata"]:
+                    await self._kube.call("DELETE", core(job.namespace, f"{kind.lower()}s", name))
+                    await recorder.record(
+                        "Normal", f"SuccessfulDelete{kind}", f"Deleted {kind.lower()}: {name}"
+                    )

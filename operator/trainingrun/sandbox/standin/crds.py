@@ -1,0 +1,65 @@
+"""The PyTorchJob and TFJob definitions: Kubeflow's own if a folder of them is named, else minimal ones."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import yaml
+
+from trainingrun.sandbox import SandboxError
+from trainingrun.sandbox.kube import Kube, Object
+from trainingrun.sandbox.standin.replicas import KINDS, Kind
+
+FOLDER_VARIABLE = "TRAININGRUN_KUBEFLOW_CRDS"
+_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+def kubeflow_crds() -> list[Object]:
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return [_minimal(kind) for kind in KINDS.values()]
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # the files are a megabyte of YAML
+    files = [Path(folder, f"kubeflow.org_{kind.plural}.yaml") for kind in KINDS.values()]
+    try:
+        return [yaml.load(file.read_bytes(), loader) for file in files]
+    except (OSError, yaml.YAMLError) as error:
+        raise SandboxError(
+            f"{FOLDER_VARIABLE} must name a folder with {' and '.join(file.name for file in files)}: {error}"
+        ) from error
+
+
+async def install_crd(kube: Kube, crd: Object) -> None:
+    """Apply a definition, and return once its objects are served."""
+    spec = crd["spec"]
+    path = f"{_PATH}/{crd['metadata']['name']}?fieldManager=sandbox&force=true"
+    await kube.call("PATCH", path, crd, "application/apply-patch+yaml")
+    listing = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}?limit=1"
+    while await kube.find(listing) is None:
+        await asyncio.sleep(0.1)
+
+
+def _minimal(kind: Kind) -> Object:
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "schema": {
+            "openAPIV3Schema": {"type": "object", "properties": {"spec": anything, "status": anything}}
+        },
+        "additionalPrinterColumns": [
+            {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ],
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.kubeflow.org"},
+        "spec": {
+            "group": "kubeflow.org",
+            "scope": "Namespaced",
+            "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()},
+            "versions": [version],
+        },
+    }
