@@ -100,7 +100,7 @@ class Tracker:
         except MlflowError as error:
             return Reading(problem=error.problem)
         reading = Reading(merge(runs, target))
-        if (known := self._followed.get(target.uid)) and known.target == target:
+        if (known := self._followed.get(target.uid)) and known.target.attempt == target.attempt:
             known.reading, known.collected = reading, True
         try:
             await closing.close_attempt(rest, runs, target, close_as)
