@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help setup test test-kubelet lint
+.PHONY: help manifests setup test test-kubelet lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -36,6 +36,9 @@ lint: .venv/.dev ## Check style, types and the import contract
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manifests: .venv/.runtime ## Renew the generated files under deploy/
+	$(BIN)/python hack/generate_manifests.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'

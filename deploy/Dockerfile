@@ -1,0 +1,23 @@
+# The operator, and the agent that runs in training pods. From the repository's root:
+#   docker build -f deploy/Dockerfile -t trainingrun/operator:0.1.0 .
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY operator operator
+COPY trainer_image trainer_image
+RUN python -m venv /opt/trainingrun && /opt/trainingrun/bin/pip install --no-cache-dir -c constraints.txt .
+
+FROM ${BASE_IMAGE}
+# The agent fetches `code.git` with git.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates git openssh-client \
+    && rm -r /var/lib/apt/lists/* \
+    && useradd --uid 65532 --user-group --no-create-home trainingrun
+COPY --from=build /opt/trainingrun /opt/trainingrun
+ENV PATH=/opt/trainingrun/bin:$PATH PYTHONUNBUFFERED=1
+# A number, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["trainingrun"]
+CMD ["operator"]

@@ -1,0 +1,90 @@
+{{- $name := include "trainingrun.name" . }}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $settings := dict
+  "AGENT_IMAGE" $image
+  "LEASE" (printf "%s/%s" .Release.Namespace $name)
+  "HEALTH_ADDRESS" "0.0.0.0:8080"
+  "LOG_FORMAT" .Values.logFormat
+  "DEFAULTS" .Values.defaults
+  "MLFLOW_ORIGINS" (join "," .Values.mlflowOrigins)
+  "GPU_CLASSES" .Values.gpuClasses
+  "DEFAULT_GPU_CLASS" .Values.defaultGpuClass
+  "NAMESPACES" (join "," .Values.namespaces) }}
+{{- range $key, $value := .Values.timings }}
+{{- $_ := set $settings (snakecase $key | upper) $value }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "trainingrun.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {{- include "trainingrun.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "trainingrun.labels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      # A Service named trainingrun would otherwise add TRAININGRUN_* variables of its own.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ $image | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [trainingrun, operator]
+          env:
+            {{- range $key, $value := $settings }}
+            {{- if $value }}
+            - name: TRAININGRUN_{{ $key }}
+              {{- /* The kubelet would expand $(NAME), and turn $$ into $. */}}
+              value: {{ ternary $value (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" "affinity" }}
+      {{- if $value }}
+      {{ $key }}: {{- toYaml $value | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "trainingrun.selector" . | nindent 20 }}
+      {{- end }}

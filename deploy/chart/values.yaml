@@ -1,0 +1,49 @@
+# The operator's image, built from deploy/Dockerfile. Training pods run the agent from it too.
+image:
+  repository: trainingrun/operator
+  tag: ""  # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# A fragment of a TrainingRun's spec that lies under every run, and under each namespace's own defaults.
+# A secretName is looked up in the run's namespace.
+#   tracking: {uri: "http://mlflow.mlflow.svc:5000"}
+#   storage: {uri: "s3://models/runs", secretName: s3-keys}
+defaults: {}
+
+# The MLflow servers that runs may name, besides the one in `defaults`. The operator calls no others.
+#   - https://dagshub.com
+mlflowOrigins: []
+
+# GPU classes to add to the built-in ones, and the class of a run that names none.
+gpuClasses: {}
+defaultGpuClass: ""
+
+# The namespaces to watch, which must exist. If empty, all of them, with cluster-wide permissions.
+namespaces: []
+
+# Durations such as 90s or 1h30m. An empty one keeps the operator's default, given beside it.
+timings:
+  pollInterval: ""       # 5s: how often MLflow is read
+  backoff: ""            # 10s: the delay before the first retry
+  finishGrace: ""        # 5m: how long workers and evaluators may outlast the leader
+  silentEngineAfter: ""  # 5m: when a job that nothing answers is reported
+  forceDeleteAfter: ""   # never: when a pod that is stuck terminating is deleted by force
+
+logFormat: json
+
+# Turn off if the CRD is installed by other means, or by another release of this chart.
+installCrd: true
+
+# One replica works at a time; the others wait for its Lease.
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+extraEnv: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+# Replaces the default, which prefers a different node for each replica.
+affinity: {}

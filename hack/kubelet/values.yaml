@@ -1,0 +1,4 @@
+# The chart's values on the test cluster. The timings are those of tests/harness/cluster.py.
+mlflowOrigins: ["http://mlflow.services.svc:5000"]
+timings: {backoff: 1s, pollInterval: 1s, finishGrace: 40s, silentEngineAfter: 45s}
+priorityClassName: system-cluster-critical
