@@ -38,6 +38,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "case(number): tests a fault that people have reported")
     config.addinivalue_line("markers", "kubelet: needs real kubelets")
     config.addinivalue_line("markers", "sandbox: needs trainers that run on this machine")
+    config.addinivalue_line("markers", "alone: disturbs the whole cluster, so it runs last and by itself")
     if not hasattr(config, "workerinput"):
         # Workers inherit the variable. The first to need a sandbox starts it, and this process outlives them.
         folder = Path(tempfile.mkdtemp(prefix="trun-"))

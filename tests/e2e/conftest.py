@@ -1,5 +1,6 @@
 """Fixtures for tests on a whole cluster. See docs/testing.md."""
 
+import fcntl
 import os
 import re
 from collections.abc import Generator, Iterator
@@ -13,6 +14,10 @@ from harness.cluster import has_kubelets, start_sandbox
 GIVEN = os.environ.get("TRAININGRUN_TEST_CLUSTER")
 GIVEN_BARE = os.environ.get("TRAININGRUN_TEST_BARE_CLUSTER")
 ON_KUBELETS = bool(GIVEN) and has_kubelets(Path(GIVEN))
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
 
 
 def pytest_runtest_setup(item: pytest.Function) -> None:
@@ -43,7 +48,15 @@ def bare_cluster(sandboxes: Path) -> Cluster:
 
 
 @pytest.fixture
-def ns(request: pytest.FixtureRequest) -> Iterator[Namespace]:
+def turn(request: pytest.FixtureRequest, sandboxes: Path) -> Iterator[None]:
+    """Tests share the cluster, but one marked `alone` waits until it has it to itself."""
+    with (sandboxes / "turn.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
+        yield
+
+
+@pytest.fixture
+def ns(request: pytest.FixtureRequest, turn: None) -> Iterator[Namespace]:
     """A fresh namespace: in `bare_cluster` if the test asks for `operator`, else in `cluster`."""
     home = request.getfixturevalue("bare_cluster" if "bare_cluster" in request.fixturenames else "cluster")
     hint = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))[:24].strip("-")

@@ -81,6 +81,12 @@ class Cluster:
     def trainingrun(self, *args: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
         return self.command(*TRAININGRUN, *args, **options)
 
+    def kill_container(self, pod: Object) -> None:
+        """SIGKILL a pod's first container, on real kubelets."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        socket = self.directory / pod["spec"]["nodeName"] / "containerd.sock"
+        self.command("ctr", "-a", socket, "-n", "k8s.io", "task", "kill", "--signal=SIGKILL", container)
+
     def operator_log(self) -> str:
         if self.has_kubelets:
             selector = "app.kubernetes.io/name=trainingrun"
@@ -92,14 +98,15 @@ def has_kubelets(directory: Path) -> bool:
     return "TRAININGRUN_TEST_KUBELETS" in (directory / "env").read_text()
 
 
-def start_sandbox(directory: Path, *flags: str) -> Cluster:
+def start_sandbox(directory: Path, *flags: str, **settings: str) -> Cluster:
     """Start a sandbox unless another test process has, or wait while it does."""
     outcome = directory.with_suffix(".outcome")
     with directory.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not outcome.exists():
             up = [*TRAININGRUN, "sandbox", "up", "--dir", str(directory), *flags]
-            done = subprocess.run(up, env=os.environ | TIMINGS, capture_output=True, text=True)
+            env = os.environ | TIMINGS | {f"TRAININGRUN_{name}": value for name, value in settings.items()}
+            done = subprocess.run(up, env=env, capture_output=True, text=True)
             # A failure is kept, so that the remaining tests fail at once and do not each try again.
             outcome.write_text(f"sandbox up failed:\n{done.stdout}{done.stderr}" if done.returncode else "")
     if failure := outcome.read_text():

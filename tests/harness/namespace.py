@@ -95,6 +95,14 @@ class Namespace(Kube):
         """Release the trainers that wait for this signal, now or later."""
         (self.signals / name).touch()
 
+    def advertise(self, count: int) -> str:
+        """Give node-1 a resource for which no other test competes, and return its name."""
+        amounts = {f"example.com/{self.name}": str(count)}
+        self.cluster.kube.patch(
+            "nodes", "node-1/status", {"status": {"capacity": amounts, "allocatable": amounts}}
+        )
+        return next(iter(amounts))
+
     def evict(self, pod: Object) -> None:
         name = pod["metadata"]["name"]
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}

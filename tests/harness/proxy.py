@@ -23,6 +23,8 @@ class Proxy:
         self.url = f"{target.scheme}://127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = 0
         self._down = False
+        self._unanswered = b""
+        self._muted: set[socket.socket] = set()
         self._flowing = threading.Event()
         self._flowing.set()
         self._sockets: set[socket.socket] = set()
@@ -45,8 +47,13 @@ class Proxy:
         """Keep connections open and pass nothing on, as a dead network path does."""
         self._flowing.clear()
 
+    def withhold_answer_to(self, request: bytes) -> None:
+        """Pass on a request that holds these bytes, and never its answer."""
+        self._unanswered = request
+
     def restore(self) -> None:
         """Serve new connections. Stalled ones are lost."""
+        self._unanswered = b""
         if not self._flowing.is_set():
             self._drop_all()
         self._down = False
@@ -78,7 +85,10 @@ class Proxy:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(1 << 16)) and self._flowing.wait() and not self._down:
-                sink.sendall(data)
+                if self._unanswered and self._unanswered in data:
+                    self._muted.add(sink)
+                if source not in self._muted:
+                    sink.sendall(data)
         # A stalled path does not deliver the other side's goodbye either.
         self._flowing.wait()
         for each in (source, sink):

@@ -1,6 +1,7 @@
 """A TrainingRun under test."""
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from harness.kube import Object
@@ -92,7 +93,7 @@ class Run:
 
     def live_pods(self) -> list[Object]:
         """The pods that hold their resources, or will."""
-        return [pod for pod in self.pods() if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+        return [pod for pod in self.pods() if _is_live(pod)]
 
     def wait_for_pods(self, count: int, printed: str = "") -> list[Object]:
         """Return the pods once `count` of them run, and have each printed this text."""
@@ -108,6 +109,14 @@ class Run:
 
         return eventually(running, f"{count} running pods of {self.name}", interval=0.5)
 
+    def pod(self, printed: str) -> Object:
+        """Wait for the pod that has printed this text."""
+        return eventually(
+            lambda: next((pod for pod in self.pods() if printed in self.ns.log(pod)), None),
+            f"a pod of {self.name} to print {printed!r}",
+            interval=0.5,
+        )
+
     def wait_for_release(self) -> None:
         eventually(lambda: not self.live_pods(), f"the pods of {self.name} to stop")
 
@@ -115,6 +124,15 @@ class Run:
         """Every state of every pod that the run has had, in order."""
         versions = self.ns.recorders["pods"].versions
         return [p for p in versions if p["metadata"].get("labels", {}).get("trainingrun.dev/uid") == self.uid]
+
+    def attempts_with_pods(self) -> list[int]:
+        """In the order that their pods were seen, so attempts that overlap are listed more than once."""
+        seen = (
+            int(pod["metadata"]["labels"]["trainingrun.dev/attempt"])
+            for pod in self.pod_versions()
+            if _is_live(pod)
+        )
+        return [attempt for attempt, _ in groupby(seen)]
 
     def jobs(self) -> list[Object]:
         """PyTorchJobs, TFJobs and Jobs."""
@@ -132,6 +150,10 @@ class Run:
     def _versions(self) -> list[Object]:
         versions = self.ns.recorders["trainingruns"].versions
         return [each for each in versions if each["metadata"]["uid"] == self.uid]
+
+
+def _is_live(pod: Object) -> bool:
+    return pod["status"]["phase"] not in ("Succeeded", "Failed")
 
 
 def _position(version: Object) -> int:
