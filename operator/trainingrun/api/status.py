@@ -161,18 +161,16 @@ class Current(Record):
     """The replica whose success is the attempt's."""
     pods: int
     """How many pods it has."""
-    servers: int = 0
-    """How many of them never end by themselves."""
     tracking: Tracking | None = None
     """The MLflow settings that the pods were given."""
     run_id: str | None = None
     """The MLflow run made under `runPolicy: Create`."""
-    inputs: dict[str, str] = {}
-    """The output of each run that an input names."""
     since: AwareDatetime
     """When it was created, or last admitted by its queue."""
-    queued_at: AwareDatetime | None = None
-    """When its queue last took it back."""
+    queued: bool = False
+    """Whether its job is suspended."""
+    recalled_until: AwareDatetime | None = None
+    """When the newest of the pods that a queue took back was created."""
     running_since: AwareDatetime | None = None
     """Since when all pods run."""
     pods_digest: str | None = None
@@ -247,6 +245,8 @@ class Status(Record):
     """What MLflow holds for the latest attempt."""
     failure: Failure | None = None
     """The evidence of the latest failure."""
+    inputs: dict[str, str] = {}
+    """For each input that names a run, the output that this revision took."""
     output: Output | None = None
     """Where the checkpoint and the output are kept."""
     model: RegisteredModel | None = None

@@ -18,15 +18,14 @@ NAMESPACED_RULES = [
     _rule("kueue.x-k8s.io", "workloads", "list"),
     _rule("", "pods", "get list watch delete"),
     _rule("", "pods/log", "get"),
-    _rule("", "services", "create delete"),
-    _rule("", "configmaps", "get list watch create delete"),
+    _rule("", "services", "create"),
+    _rule("", "configmaps", "list watch create"),
     _rule("", "secrets", "get"),
     _rule("", "events", "list watch create"),
 ]
 
-# Always cluster-wide: noticing that Kubeflow came or went, and naming the cluster in MLflow tags.
+# Always cluster-wide: naming the cluster in MLflow tags.
 CLUSTER_RULES = [
-    _rule("apiextensions.k8s.io", "customresourcedefinitions", "list watch"),
     _rule("", "namespaces", "get") | {"resourceNames": ["kube-system"]},
 ]
 

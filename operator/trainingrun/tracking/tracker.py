@@ -6,6 +6,7 @@ So the cost of a poll does not grow with the number of runs, and a hanging serve
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -34,6 +35,9 @@ class _Followed:
     reading: Reading | None = None
     # Collecting takes runs out of the polls, which from then on would see only some of them.
     collected: bool = False
+    # When the present reading first came, and when the latest poll that confirmed it began.
+    first_shown: float | None = None
+    last_shown: float = 0.0
 
 
 @dataclass
@@ -91,6 +95,11 @@ class Tracker:
         """None before the first poll. During an outage, the last results with the problem beside them."""
         known = self._followed.get(uid)
         return known.reading if known else None
+
+    def quiet_for(self, uid: str) -> float:
+        """For how many seconds MLflow is known to have had nothing new. An outage starts the count again."""
+        known = self._followed.get(uid)
+        return max(0.0, known.last_shown - known.first_shown) if known and known.first_shown else 0.0
 
     async def collect(self, target: Target, close_as: Outcome) -> Reading:
         """Read an ended attempt afresh and close its runs. With a problem in the answer, call again."""
@@ -152,7 +161,7 @@ class Tracker:
 
     async def _poll(self, server: Server, followed: list[_Followed]) -> None:
         by_attempt: dict[tuple[str | None, str | None], list[Run]] = defaultdict(list)
-        problem = None
+        problem, began = None, time.monotonic()
         try:
             for run in await watched_runs(self._rest(server), self._cluster):
                 by_attempt[run.tags.get(TAG_UID), run.tags.get(TAG_ATTEMPT)].append(run)
@@ -165,6 +174,9 @@ class Tracker:
                 continue
             last = known.reading.results if known.reading else None
             reading = Reading(merge(by_attempt[target.uid, str(target.attempt)], target) or last, problem)
+            known.last_shown = began
+            if problem or reading != known.reading:
+                known.first_shown = time.monotonic()
             if reading != known.reading:
                 known.reading = reading
                 self._on_change(target.uid)

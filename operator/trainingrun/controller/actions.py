@@ -1,0 +1,138 @@
+"""Carrying out a plan's actions and sending its Events."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.controller.cache import Cache, Key
+from trainingrun.controller.kube import CREATED, EVENTS, JOBS, PODS, RUNS, ApiError, Kube
+from trainingrun.lifecycle.plan import Action, Create, DeleteJob, DeletePod, Event, Nudge, WriteReceipt
+from trainingrun.lifecycle.run import Run
+from trainingrun.lifecycle.seen import Creation
+
+log = logging.getLogger(__name__)
+
+_NUDGE_EVERY = 14.0
+_EVENT_BACKLOG = 10_000
+
+
+@dataclass
+class Actor:
+    kube: Kube
+    cache: Cache
+    creations: dict[Key, Creation] = field(default_factory=dict)
+    _nudged: dict[Key, float] = field(default_factory=dict)
+    _events: asyncio.Queue[Obj] = field(default_factory=lambda: asyncio.Queue(_EVENT_BACKLOG))
+
+    def forget(self, key: Key) -> None:
+        self.creations.pop(key, None)
+        self._nudged.pop(key, None)
+
+    async def perform(self, run: Run, action: Action) -> None:
+        key = run.namespace, run.uid
+        match action:
+            case Create(attempt, objects):
+                refusal = await self._create(run, objects)
+                details = (refusal.code, refusal.message) if refusal else (None, "")
+                self.creations[key] = Creation(attempt, datetime.now(UTC), *details)
+                self.cache.wake(key)
+            case DeleteJob(job):
+                await self._delete(JOBS[job.kind].path(run.namespace, job.name), job.uid)
+            case DeletePod(pod, force):
+                await self._delete(PODS.path(run.namespace, pod.name), pod.uid, force)
+            case Nudge(job):
+                if time.monotonic() - self._nudged.setdefault(key, time.monotonic()) > _NUDGE_EVERY:
+                    self._nudged[key] = time.monotonic()
+                    patch: Obj = {"metadata": {"annotations": {names.ANNOTATION_NUDGE: _timestamp()}}}
+                    with contextlib.suppress(ApiError):
+                        await self.kube.call(
+                            "PATCH", JOBS[job.kind].path(run.namespace, job.name), body=patch
+                        )
+            case WriteReceipt(text):
+                patch = {"metadata": {"uid": run.uid, "annotations": {names.ANNOTATION_RECEIPT: text}}}
+                answer = await self.kube.call("PATCH", RUNS.path(run.namespace, run.name), body=patch)
+                self.cache.put_run(answer)
+
+    async def _create(self, run: Run, objects: list[Obj]) -> ApiError | None:
+        """Jobs belong to the run. What a job needs belongs to the job, and so goes when it goes."""
+        owner: Obj = _reference(run) | {"controller": True, "blockOwnerDeletion": True}
+        first = None
+        try:
+            for body in objects:
+                is_job = body["kind"] in JOBS
+                made = await self._create_one(run, body, owner if is_job or first is None else first)
+                if made and is_job:
+                    self.cache.put_child(made)
+                    first = first or {key: made[key] for key in ("apiVersion", "kind")} | {
+                        key: made["metadata"][key] for key in ("name", "uid")
+                    }
+        except ApiError as error:
+            return error
+        return None
+
+    async def _create_one(self, run: Run, body: Obj, owner: Obj) -> Obj | None:
+        kind, name = CREATED[body["kind"]], body["metadata"]["name"]
+        body = body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}}
+        try:
+            return await self.kube.call("POST", kind.path(run.namespace), {"fieldValidation": "Strict"}, body)
+        except ApiError as error:
+            if error.code != 409 or "already exists" not in error.message:
+                raise
+            if kind.name not in JOBS:
+                return None
+            found = await self.kube.find(kind.path(run.namespace, name))
+            owners = found["metadata"].get("ownerReferences") or () if found else ()
+            if all(each["uid"] != run.uid for each in owners):
+                raise ApiError(409, f"{kind.name} {name} exists and is not this run's; delete it") from error
+            return found
+
+    async def _delete(self, path: str, uid: str, force: bool = False) -> None:
+        options: Obj = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            await self.kube.call("DELETE", path, body=options | ({"gracePeriodSeconds": 0} if force else {}))
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+
+    def announce(self, run: Run, event: Event) -> None:
+        now = _timestamp()
+        log.info("%s/%s: %s: %s", run.namespace, run.name, event.reason, event.message)
+        with contextlib.suppress(asyncio.QueueFull):
+            self._events.put_nowait(
+                {
+                    "metadata": {
+                        "namespace": run.namespace,
+                        "generateName": f"{run.name[:200].rstrip('-.')}-",
+                    },
+                    "involvedObject": _reference(run) | {"namespace": run.namespace},
+                    "type": event.type,
+                    "reason": event.reason,
+                    "message": event.message,
+                    "source": {"component": "trainingrun"},
+                    "firstTimestamp": now,
+                    "lastTimestamp": now,
+                    "count": 1,
+                }
+            )
+
+    async def send_events(self) -> None:
+        """Best effort, as everywhere in Kubernetes: the status has the same words."""
+        while True:
+            body = await self._events.get()
+            try:
+                await self.kube.call("POST", EVENTS.path(body["metadata"]["namespace"]), body=body)
+            except ApiError as error:
+                log.debug("An Event was lost: %s", error)
+
+
+def _reference(run: Run) -> Obj:
+    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": run.name, "uid": run.uid}
+
+
+def _timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,244 @@
+"""What the watches have shown, in the least memory that will do.
+
+Watches, live reads and the answers to our own writes all land here, so nothing replaces a newer version
+of itself. Each change wakes the run that it concerns.
+"""
+
+import json
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.api.defaults import check_defaults
+from trainingrun.api.faults import Fault, InvalidSpec
+from trainingrun.controller.settings import load_yaml
+from trainingrun.lifecycle.pods import Pod, moment, pod_from_json, remember
+from trainingrun.lifecycle.run import Run
+from trainingrun.lifecycle.seen import Complaint, Job, job_from_json
+from trainingrun.lifecycle.waiting import REFUSALS, SET_UP_FAILURES
+
+# A run's namespace and UID.
+Key = tuple[str, str]
+
+_OUR_NAMES = re.compile(r"-[0-9a-f]{8}-\d+(-|$)")
+_METADATA = ("namespace", "name", "uid", "generation", "resourceVersion", "deletionTimestamp")
+_COMPLAINTS_EACH = 8
+
+
+def key_of(body: Obj) -> Key:
+    return body["metadata"]["namespace"], body["metadata"]["uid"]
+
+
+def _version(body: Obj) -> int:
+    return int(body["metadata"]["resourceVersion"])
+
+
+@dataclass(slots=True)
+class _Stored:
+    name: str
+    version: int
+    packed: bytes
+
+
+@dataclass(slots=True)
+class _Child:
+    key: Key
+    kind: str
+    version: int
+    # None for a job that is gone, so that a late event cannot bring it back.
+    value: Pod | Job | None
+
+
+@dataclass
+class Cache:
+    wake: Callable[[Key], None]
+    operator_defaults: Obj
+    # The Kubeflow kinds that the cluster serves.
+    kinds: frozenset[str] = frozenset()
+    runs: dict[Key, _Stored] = field(default_factory=dict)
+    _by_name: dict[tuple[str, str], Key] = field(default_factory=dict)
+    _children: dict[str, _Child] = field(default_factory=dict)
+    _children_of: dict[Key, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # By the subject's UID, then by the Event's.
+    _complaints: dict[str, dict[str, Complaint]] = field(default_factory=dict)
+    # By namespace: the ConfigMap's UID, and what it says.
+    _defaults: dict[str, tuple[str, Obj | InvalidSpec]] = field(default_factory=dict)
+    # By a run's namespace and name: the runs that wait for it.
+    _followers: dict[tuple[str, str], set[Key]] = field(default_factory=dict)
+
+    def put_run(self, body: Obj, deleted: bool = False, quietly: bool = False) -> None:
+        key, metadata = key_of(body), body["metadata"]
+        if deleted:
+            return self.drop_run(key)
+        if (known := self.runs.get(key)) and known.version >= _version(body):
+            return None
+        if (earlier := self._by_name.get((key[0], metadata["name"]), key)) != key:
+            if self.runs[earlier].version > _version(body):
+                return None
+            self.drop_run(earlier)
+        slim = {name: metadata[name] for name in _METADATA if name in metadata}
+        if receipt := (metadata.get("annotations") or {}).get(names.ANNOTATION_RECEIPT):
+            slim["annotations"] = {names.ANNOTATION_RECEIPT: receipt}
+        text = json.dumps({"metadata": slim, "spec": body.get("spec"), "status": body.get("status")})
+        self.runs[key] = _Stored(metadata["name"], _version(body), zlib.compress(text.encode(), 1))
+        self._by_name[key[0], metadata["name"]] = key
+        self._wake_followers(key[0], metadata["name"])
+        return None if quietly else self.wake(key)
+
+    def drop_run(self, key: Key) -> None:
+        if known := self.runs.pop(key, None):
+            del self._by_name[key[0], known.name]
+            self._wake_followers(key[0], known.name)
+            self.wake(key)
+
+    def body(self, key: Key) -> Obj | None:
+        known = self.runs.get(key)
+        return json.loads(zlib.decompress(known.packed)) if known else None
+
+    def run(self, body: Obj) -> Run:
+        return Run.from_json(body, self.defaults(body["metadata"]["namespace"]))
+
+    def neighbour(self, asker: Key, name: str) -> Run | None:
+        """Another run of the namespace. Its next change wakes the asker."""
+        self._followers.setdefault((asker[0], name), set()).add(asker)
+        key = self._by_name.get((asker[0], name))
+        body = self.body(key) if key else None
+        return self.run(body) if body else None
+
+    def _wake_followers(self, namespace: str, name: str) -> None:
+        for follower in self._followers.pop((namespace, name), ()):
+            self.wake(follower)
+
+    def put_child(self, body: Obj, deleted: bool = False) -> None:
+        metadata, kind = body["metadata"], body["kind"]
+        uid, key = (
+            metadata["uid"],
+            (metadata["namespace"], (metadata.get("labels") or {}).get(names.LABEL_UID, "")),
+        )
+        known = self._children.get(uid)
+        if known and (known.value is None or known.version >= _version(body)):
+            return self._mark_gone(uid) if deleted else None
+        value: Pod | Job | None
+        if kind == "Pod":
+            before = known.value if known and isinstance(known.value, Pod) else None
+            value = remember(before, replace(pod_from_json(body), gone=deleted), datetime.now(UTC))
+        elif any(owner["uid"] == key[1] for owner in metadata.get("ownerReferences") or ()):
+            value = None if deleted else job_from_json(body)
+        else:
+            return self._mark_gone(uid)  # labels can be copied; only the owner's UID makes a job ours
+        if known is None:
+            self._children_of[key].append(uid)
+        self._children[uid] = _Child(known.key if known else key, kind, _version(body), value)
+        if known is None or known.value != value:
+            self.wake(self._children[uid].key)
+        return None
+
+    def _mark_gone(self, uid: str) -> None:
+        child = self._children.get(uid)
+        if child is None or child.value is None or (isinstance(child.value, Pod) and child.value.gone):
+            return
+        pod = child.value if isinstance(child.value, Pod) else None
+        child.value = pod and remember(pod, replace(pod, gone=True), datetime.now(UTC))
+        self.wake(child.key)
+
+    def listing(self, kind: str, namespace: str | None, key: Key | None = None) -> Callable[[set[str]], None]:
+        """Only what was known before a list began can be proved gone by it."""
+        uids: Iterable[str] = self._children_of.get(key, ()) if key else self._children
+        before = [
+            u
+            for u in uids
+            if self._children[u].kind == kind and namespace in (None, self._children[u].key[0])
+        ]
+
+        def listed(existing: set[str]) -> None:
+            for uid in before:
+                if uid not in existing:
+                    self._mark_gone(uid)
+
+        return listed
+
+    def children(self, key: Key) -> tuple[list[Job], list[Pod], list[Complaint]]:
+        values = [self._children[uid].value for uid in self._children_of.get(key, ())]
+        return (
+            [value for value in values if isinstance(value, Job)],
+            [value for value in values if isinstance(value, Pod)],
+            [each for value in values if value for each in self._complaints.get(value.uid, {}).values()],
+        )
+
+    def forget_judged(self, key: Key, live_attempt: int | None) -> None:
+        """Drop what is gone, except the pods that the live attempt may yet be judged by."""
+        for uid in list(self._children_of.get(key, ())):
+            value = self._children[uid].value
+            if value is None or (isinstance(value, Pod) and value.gone and value.attempt != live_attempt):
+                del self._children[uid]
+                self._complaints.pop(uid, None)
+                self._children_of[key].remove(uid)
+        if not self._children_of.get(key, True):
+            del self._children_of[key]
+
+    def put_event(self, body: Obj, deleted: bool = False) -> None:
+        subject, metadata = body.get("involvedObject") or {}, body["metadata"]
+        if body.get("reason") not in (*REFUSALS, *SET_UP_FAILURES) or not _OUR_NAMES.search(
+            subject.get("name", "")
+        ):
+            return
+        uid = subject.get("uid", "")
+        child = self._children.get(uid)
+        if deleted:
+            # Events expire after an hour, while what they complain of may last.
+            if child is None:
+                self._complaints.pop(uid, None)
+            return
+        time = moment(body.get("lastTimestamp")) or datetime.fromisoformat(metadata["creationTimestamp"])
+        known = self._complaints.setdefault(uid, {})
+        known[metadata["uid"]] = Complaint(uid, body["reason"], body.get("message", "")[:2000], time)
+        if len(known) > _COMPLAINTS_EACH:
+            del known[min(known, key=lambda event: known[event].time)]
+        if child:
+            self.wake(child.key)
+
+    def put_defaults(self, body: Obj, deleted: bool = False) -> None:
+        namespace, source = body["metadata"]["namespace"], f"ConfigMap {names.DEFAULTS_CONFIG_MAP}: spec"
+        layer: Obj | InvalidSpec
+        try:
+            layer = check_defaults(load_yaml((body.get("data") or {}).get("spec", "")), source)
+        except InvalidSpec as invalid:
+            layer = invalid
+        except ValueError as error:
+            layer = InvalidSpec([Fault((source,), str(error))])
+        if deleted:
+            self._defaults.pop(namespace, None)
+        else:
+            self._defaults[namespace] = body["metadata"]["uid"], layer
+        self._wake_all(namespace)
+
+    def listing_defaults(self, namespace: str | None) -> Callable[[set[str]], None]:
+        def listed(existing: set[str]) -> None:
+            for name, (uid, _) in list(self._defaults.items()):
+                if namespace in (None, name) and uid not in existing:
+                    del self._defaults[name]
+                    self._wake_all(name)
+
+        return listed
+
+    def defaults(self, namespace: str) -> Sequence[Obj] | InvalidSpec:
+        _, layer = self._defaults.get(namespace, ("", {}))
+        return layer if isinstance(layer, InvalidSpec) else (self.operator_defaults, layer)
+
+    def namespaces_with_defaults(self) -> list[str]:
+        return list(self._defaults)
+
+    def serve(self, kind: str, served: bool) -> None:
+        if served != (kind in self.kinds):
+            self.kinds ^= {kind}
+            self._wake_all(None)
+
+    def _wake_all(self, namespace: str | None) -> None:
+        for key in self.runs:
+            if namespace in (None, key[0]):
+                self.wake(key)

@@ -1,0 +1,106 @@
+"""Slow calls, run beside the workers so that a hanging server holds none of them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainingrun.api.results import Problem, Reading
+from trainingrun.controller.cache import Key
+from trainingrun.controller.kube import WORKLOADS, ApiError, Kube
+from trainingrun.controller.mlflow import Mlflow
+from trainingrun.controller.secrets import masked_log
+from trainingrun.lifecycle.plan import (
+    Collect,
+    Errand,
+    FindWorkload,
+    OpenExperiment,
+    OpenRun,
+    ReadLog,
+    RegisterModel,
+)
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 1.0
+_LAST_RETRY = 30.0
+# Of one namespace at a time, so that a burst of endings does not swamp its MLflow server.
+_AT_ONCE = 8
+
+
+@dataclass
+class Errands:
+    kube: Kube
+    mlflow: Mlflow
+    wake: Callable[[Key], None]
+    # For each run, the errands that its latest plan lists, with their answers so far.
+    _wanted: dict[Key, dict[str, Any]] = field(default_factory=dict)
+    _running: dict[tuple[Key, str], asyncio.Task[None]] = field(default_factory=dict)
+    _slots: dict[tuple[str, type], asyncio.Semaphore] = field(default_factory=dict)
+
+    def answers(self, key: Key) -> dict[str, Any]:
+        return {name: answer for name, answer in self._wanted.get(key, {}).items() if answer is not None}
+
+    def want(self, key: Key, errands: Sequence[Errand[object]]) -> None:
+        """A call in flight is left to finish even if it is no longer wanted."""
+        before = self._wanted.pop(key, {})
+        if errands:
+            self._wanted[key] = {errand.key: before.get(errand.key) for errand in errands}
+        for errand in errands:
+            if before.get(errand.key) is None and (key, errand.key) not in self._running:
+                self._running[key, errand.key] = asyncio.create_task(self._run(key, errand))
+
+    async def _run(self, key: Key, errand: Errand[object]) -> None:
+        name, delay = errand.key, _FIRST_RETRY
+        try:
+            while True:
+                answer = await self._try(key, errand)
+                if name not in (wanted := self._wanted.get(key, {})):
+                    return
+                if answer is not None and answer != wanted[name]:
+                    wanted[name] = answer
+                    self.wake(key)
+                if answer is not None and not isinstance(
+                    answer.problem if isinstance(answer, Reading) else answer, Problem
+                ):
+                    return
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, _LAST_RETRY)
+                if name not in self._wanted.get(key, {}):
+                    return
+        finally:
+            del self._running[key, name]
+
+    async def _try(self, key: Key, errand: Errand[object]) -> object:
+        try:
+            async with self._slots.setdefault((key[0], type(errand)), asyncio.Semaphore(_AT_ONCE)):
+                return await self._call(key[0], errand)
+        except ApiError as error:
+            log.warning("%s for run %s/%s will be tried again: %s", type(errand).__name__, *key, error)
+        except Exception:
+            log.exception("%s for run %s/%s will be tried again", type(errand).__name__, *key)
+        return None
+
+    async def _call(self, namespace: str, errand: Errand[object]) -> object:
+        match errand:
+            case OpenExperiment():
+                return await self.mlflow.open_experiment(namespace, errand)
+            case OpenRun():
+                return await self.mlflow.open_run(namespace, errand)
+            case Collect():
+                return await self.mlflow.collect(namespace, errand)
+            case RegisterModel():
+                return await self.mlflow.register(namespace, errand)
+            case ReadLog(pod, uid, container):
+                return await masked_log(self.kube, namespace, pod, uid, container)
+            case FindWorkload(job_uid):
+                return await self._find_workload(namespace, job_uid)
+        raise TypeError(errand)
+
+    async def _find_workload(self, namespace: str, job_uid: str) -> Problem | bool:
+        query = {"labelSelector": f"kueue.x-k8s.io/job-uid={job_uid}"}
+        for kind in WORKLOADS:
+            if (await self.kube.find(kind.path(namespace), query) or {}).get("items"):
+                return True
+        return Problem("NoWorkload", "Kueue has made no Workload for the job.")

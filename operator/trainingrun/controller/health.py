@@ -1,0 +1,87 @@
+"""The probes and the Prometheus metrics."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from trainingrun.controller.reconcile import Reconciler
+from trainingrun.controller.watch import Watch
+from trainingrun.controller.workqueue import WorkQueue
+
+
+@dataclass(eq=False)
+class Health(Collector):
+    """A replica that waits for the Lease has no watches, and is healthy."""
+
+    connected: bool = False
+    watches: list[Watch] = field(default_factory=list)
+    leading: tuple[Reconciler, WorkQueue] | None = None
+
+    @property
+    def dead(self) -> list[str]:
+        return sorted({watch.kind.plural for watch in self.watches if not watch.alive})
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "trainingrun_leader", "Whether this replica does the work.", int(bool(self.leading))
+        )
+        yield GaugeMetricFamily(
+            "trainingrun_dead_watches", "Kinds whose watch has gone silent.", len(self.dead)
+        )
+        if self.leading is None:
+            return
+        reconciler, queue = self.leading
+        yield GaugeMetricFamily("trainingrun_queue_depth", "Runs that wait for a worker.", len(queue.ready))
+        yield CounterMetricFamily("trainingrun_reconciles", "Turns taken.", queue.handled)
+        yield CounterMetricFamily(
+            "trainingrun_reconcile_errors", "Turns that had to be tried again.", queue.errors
+        )
+        runs = GaugeMetricFamily("trainingrun_runs", "TrainingRuns.", labels=["namespace", "phase", "reason"])
+        for labels, count in Counter((key[0], *state) for key, state in reconciler.phases.items()).items():
+            runs.add_metric(labels, count)
+        yield runs
+        endings = CounterMetricFamily(
+            "trainingrun_finished", "Runs that this replica saw end.", labels=["reason"]
+        )
+        for reason, count in reconciler.endings.items():
+            endings.add_metric([reason], count)
+        yield endings
+
+
+@asynccontextmanager
+async def serving(health: Health, address: tuple[str, int] | None) -> AsyncIterator[None]:
+    registry = CollectorRegistry()
+    registry.register(health)
+    ProcessCollector(registry=registry)
+
+    async def live(_: web.Request) -> web.Response:
+        if dead := health.dead:
+            return web.Response(status=503, text=f"no word from the watches on {', '.join(dead)}\n")
+        return web.Response(text="ok\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        if not health.connected or not all(watch.synced.is_set() for watch in health.watches):
+            return web.Response(status=503, text="starting\n")
+        return await live(request)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+    application = web.Application()
+    application.add_routes(
+        [web.get("/healthz", live), web.get("/readyz", ready), web.get("/metrics", metrics)]
+    )
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    try:
+        if address:
+            await web.TCPSite(runner, *address).start()
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,172 @@
+"""Between the lifecycle and MLflow: credentials, the rate of metric writes, and orphaned runs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from trainingrun.api.mlflow import CREDENTIAL_VARIABLES, Tracking
+from trainingrun.api.results import Problem, Reading
+from trainingrun.controller.cache import Key
+from trainingrun.controller.kube import ApiError, Kube
+from trainingrun.controller.secrets import read_secret
+from trainingrun.controller.workqueue import FairSet
+from trainingrun.lifecycle.plan import Collect, OpenExperiment, OpenRun, RegisterModel, Tracked
+from trainingrun.tracking import Origins, Registration, Server, Target, Tracker
+
+log = logging.getLogger(__name__)
+
+METRIC_WRITES_A_SECOND = 20
+_SECRET_REUSE = 10.0
+_SWEEP_RETRY = 30.0
+_SWEEP_TRIES = 120
+
+
+class Mlflow:
+    def __init__(
+        self,
+        kube: Kube,
+        origins: Origins,
+        cluster: str,
+        interval: float,
+        wake: Callable[[Key], None],
+        is_live: Callable[[str, str, int], bool],
+    ) -> None:
+        self.tracker = Tracker(origins, cluster, interval, self._changed)
+        # Set once every TrainingRun is in the cache.
+        self.caught_up = asyncio.Event()
+        self._kube, self._wake, self._is_live, self._origins = kube, wake, is_live, origins
+        self._followed: dict[str, tuple[Key, Tracked]] = {}
+        # What the lifecycle is shown. It trails the polls by the rate limit.
+        self._shown: dict[str, Reading] = {}
+        self._unshown = FairSet()
+        self._secrets: dict[tuple[str, str], tuple[float, dict[str, str] | None]] = {}
+        self._sweeps: dict[tuple[str, str], asyncio.Task[None]] = {}
+
+    def reading(self, key: Key, attempt: int) -> tuple[Reading | None, timedelta]:
+        followed = self._followed.get(key[1])
+        if followed is None or followed[1].attempt != attempt:
+            return None, timedelta()
+        return self._shown.get(key[1]), timedelta(seconds=self.tracker.quiet_for(key[1]))
+
+    async def follow(self, key: Key, wanted: Tracked | None) -> None:
+        _, before = self._followed.get(key[1], (key, None))
+        if wanted is None or (before and before.attempt != wanted.attempt):
+            self.tracker.forget(key[1])
+            self._followed.pop(key[1], None)
+            self._shown.pop(key[1], None)
+        if wanted is None:
+            return
+        self._followed[key[1]] = key, wanted
+        server = await self._server(key[0], wanted.tracking)
+        if isinstance(server, Server):
+            self.tracker.follow(_target(server, wanted))
+        elif self._shown.get(key[1]) != Reading(problem=server):
+            self.tracker.forget(key[1])
+            self._shown[key[1]] = Reading(problem=server)
+            self._wake(key)
+
+    def abandon(self, key: Key) -> None:
+        """The run was deleted while it trained."""
+        if followed := self._followed.get(key[1]):
+            self.sweep(key[0], followed[1].tracking)
+
+    def _changed(self, uid: str) -> None:
+        if followed := self._followed.get(uid):
+            self._unshown.add(followed[0])
+
+    async def show_readings(self) -> None:
+        while True:
+            key = await self._unshown.pop()
+            if key[1] in self._followed and (reading := self.tracker.latest(key[1])):
+                self._shown[key[1]] = reading
+                self._wake(key)
+                await asyncio.sleep(1 / METRIC_WRITES_A_SECOND)
+
+    async def open_experiment(self, namespace: str, errand: OpenExperiment) -> Reading:
+        if isinstance(server := await self._server(namespace, errand.tracking), Problem):
+            return Reading(problem=server)
+        return Reading(problem=await self.tracker.ensure_experiment(server, errand.tracking.experiment or ""))
+
+    async def open_run(self, namespace: str, errand: OpenRun) -> Reading:
+        if isinstance(server := await self._server(namespace, errand.of.tracking), Problem):
+            return Reading(problem=server)
+        return await self.tracker.create_run(_target(server, errand.of, errand.name, errand.tags))
+
+    async def collect(self, namespace: str, errand: Collect) -> Reading:
+        if isinstance(server := await self._server(namespace, errand.of.tracking), Problem):
+            return Reading(problem=server)
+        return await self.tracker.collect(_target(server, errand.of), errand.close_as)
+
+    async def register(self, namespace: str, errand: RegisterModel) -> str | Problem:
+        if isinstance(server := await self._server(namespace, errand.of.tracking), Problem):
+            return server
+        wanted, output = errand.wanted, errand.output if errand.output and errand.output.files else None
+        registration = Registration(
+            *(wanted.name, wanted.alias, wanted.path, wanted.description, wanted.tags),
+            revision_key=errand.revision_key,
+            output_uri=output.uri if output else None,
+            output_paths=tuple(output.paths) if output else (),
+            output_complete=output.complete if output else True,
+        )
+        return await self.tracker.register(_target(server, errand.of), registration)
+
+    def sweep(self, namespace: str, tracking: Tracking, delay: float = 1.0) -> None:
+        """Close the runs on that server which no TrainingRun will close. Without a finalizer, that is
+        the fate of every run that is deleted while it trains."""
+        owner = namespace if tracking.secret_name else ""
+        name = owner, f"{tracking.uri} {tracking.secret_name}"
+        if tracking.uri and self._origins.allows(tracking.uri):
+            if running := self._sweeps.get(name):
+                running.cancel()
+            self._sweeps[name] = asyncio.create_task(self._sweep(namespace, tracking, delay))
+
+    async def _sweep(self, namespace: str, tracking: Tracking, delay: float) -> None:
+        await self.caught_up.wait()
+        await asyncio.sleep(delay)
+        problem: Problem | Server | None = None
+        for _ in range(_SWEEP_TRIES):
+            try:
+                problem = await self._server(namespace, tracking)
+            except ApiError as error:
+                problem = Problem("Unreachable", str(error))
+            if isinstance(problem, Server):
+                problem = await self.tracker.close_orphans(problem, self._is_live)
+            if problem is None or problem.permanent or problem.reason == "SecretMissing":
+                break
+            await asyncio.sleep(_SWEEP_RETRY)
+        if isinstance(problem, Problem):
+            log.warning("MLflow runs of deleted TrainingRuns may be left open: %s", problem.message)
+
+    async def _server(self, namespace: str, tracking: Tracking) -> Server | Problem:
+        uri, name = tracking.uri or "", tracking.secret_name
+        if name is None:
+            return Server(uri)
+        until, data = self._secrets.get((namespace, name), (0.0, None))
+        if time.monotonic() > until or data is None:
+            data = await read_secret(self._kube, namespace, name)
+            self._secrets = {key: kept for key, kept in self._secrets.items() if kept[0] > time.monotonic()}
+            self._secrets[namespace, name] = time.monotonic() + _SECRET_REUSE, data
+        if data is None:
+            return Problem(
+                "SecretMissing", f"Secret {name} of tracking.secretName does not exist. Create it."
+            )
+        keys = tracking.named_keys() or {
+            what: key
+            for what, variable in CREDENTIAL_VARIABLES.items()
+            for key in (variable, what)
+            if key in data
+        }
+        if missing := [key for key in keys.values() if key not in data] or (
+            [] if keys else ["username or token"]
+        ):
+            return Problem(
+                "SecretMissing",
+                f"Secret {name} has no key {missing[0]}. Add it, or name the key in tracking.",
+            )
+        return Server(uri, **{what: data[key].strip() for what, key in keys.items()})
+
+
+def _target(server: Server, of: Tracked, name: str = "", tags: dict[str, str] | None = None) -> Target:
+    return Target(server, of.uid, of.attempt, of.leader, of.tracking.experiment, tags or {}, name, of.run_id)

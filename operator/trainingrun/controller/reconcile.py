@@ -1,0 +1,134 @@
+"""One turn for one run: gather, decide, store the status, then act."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.api.status import Status
+from trainingrun.controller.actions import Actor
+from trainingrun.controller.cache import Cache, Key
+from trainingrun.controller.errands import Errands
+from trainingrun.controller.kube import JOBS, PODS, RUNS, ApiError, Kube, items
+from trainingrun.controller.mlflow import Mlflow
+from trainingrun.lifecycle.decide import decide
+from trainingrun.lifecycle.plan import Plan
+from trainingrun.lifecycle.run import Run, UnreadableStatus
+from trainingrun.lifecycle.seen import Seen, Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Reconciler:
+    kube: Kube
+    cache: Cache
+    settings: Settings
+    actor: Actor
+    mlflow: Mlflow
+    errands: Errands
+    # For the metrics endpoint.
+    phases: dict[Key, tuple[str, str]] = field(default_factory=dict)
+    endings: Counter[str] = field(default_factory=Counter)
+
+    async def reconcile(self, key: Key) -> float | None:
+        try:
+            decided = self._decide(key, fresh=False)
+            if decided and decided[2].unsure:
+                await self._read_afresh(key, decided[1])
+                decided = self._decide(key, fresh=True)
+        except UnreadableStatus as field_name:
+            log.error("Run %s/%s is left alone, because its %s cannot be read", *key, field_name)
+            return None
+        if decided is None:
+            await self._forget(key)
+            return None
+        body, run, plan = decided
+        if plan.status != run.status and not await self._store(key, body, plan.status):
+            return 0.0
+        for event in plan.events:
+            self.actor.announce(run, event)
+        self._count(key, run.status, plan.status)
+        self.errands.want(key, plan.errands)
+        live = plan.status.current is not None and plan.status.current.outcome is None
+        self.cache.forget_judged(key, plan.status.attempt if live else None)
+        if not live:
+            self.actor.forget(key)
+        for action in plan.actions:
+            await self.actor.perform(run, action)
+        await self.mlflow.follow(key, plan.follow)
+        return None if plan.wake_after is None else plan.wake_after.total_seconds()
+
+    def _decide(self, key: Key, fresh: bool) -> tuple[Obj, Run, Plan] | None:
+        if (body := self.cache.body(key)) is None or "deletionTimestamp" in body["metadata"]:
+            return None
+        run = self.cache.run(body)
+        jobs, pods, complaints = self.cache.children(key)
+        reading, quiet = self.mlflow.reading(key, run.status.attempt)
+        seen = Seen(
+            jobs=jobs,
+            pods=pods,
+            fresh=fresh,
+            complaints=complaints,
+            creation=self.actor.creations.get(key),
+            kinds=self.cache.kinds,
+            reading=reading,
+            quiet=quiet,
+            answers=self.errands.answers(key),
+            neighbour=partial(self.cache.neighbour, key),
+        )
+        return body, run, decide(run, seen, self.settings, datetime.now(UTC))
+
+    async def _read_afresh(self, key: Key, run: Run) -> None:
+        """Pods, then jobs, then the run: whatever removed a pod happened before it, and so is seen too."""
+        selector = {"labelSelector": f"{names.LABEL_UID}={run.uid}"}
+        job_kinds = [JOBS[run.status.job.kind]] if run.status.job and run.status.job.kind in JOBS else []
+        for kind in (PODS, *job_kinds):
+            listed = self.cache.listing(kind.name, run.namespace, key)
+            found = items(await self.kube.find(kind.path(run.namespace), selector), kind)
+            for body in found:
+                self.cache.put_child(body)
+            listed({body["metadata"]["uid"] for body in found})
+        await self._reread(key, run.name)
+
+    async def _reread(self, key: Key, name: str) -> None:
+        body = await self.kube.find(RUNS.path(key[0], name))
+        if body is None or body["metadata"]["uid"] != key[1]:
+            self.cache.drop_run(key)
+        if body is not None:
+            self.cache.put_run(body, quietly=body["metadata"]["uid"] == key[1])
+
+    async def _store(self, key: Key, body: Obj, status: Status) -> bool:
+        """False if the run has changed since it was read, in which case nothing may follow from the plan."""
+        metadata = {name: body["metadata"][name] for name in ("namespace", "name", "uid", "resourceVersion")}
+        update = {
+            "apiVersion": names.API_VERSION,
+            "kind": names.KIND,
+            "metadata": metadata,
+            "status": status.to_json(),
+        }
+        try:
+            answer = await self.kube.call("PUT", f"{RUNS.path(key[0], metadata['name'])}/status", body=update)
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+            await self._reread(key, metadata["name"])
+            return False
+        self.cache.put_run(answer, quietly=True)
+        return True
+
+    def _count(self, key: Key, before: Status, after: Status) -> None:
+        self.phases[key] = after.phase or "", after.reason or ""
+        if after.finished and not before.finished:
+            self.endings[after.reason or ""] += 1
+
+    async def _forget(self, key: Key) -> None:
+        self.mlflow.abandon(key)
+        await self.mlflow.follow(key, None)
+        self.errands.want(key, ())
+        self.actor.forget(key)
+        self.cache.forget_judged(key, None)
+        self.phases.pop(key, None)

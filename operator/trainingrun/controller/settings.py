@@ -1,0 +1,135 @@
+"""The operator's settings, read from its environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import yaml
+
+from trainingrun.api.base import Obj, duration
+from trainingrun.api.defaults import check_defaults
+from trainingrun.api.faults import InvalidSpec, parse
+from trainingrun.expand.gpus import GpuClass, GpuClasses
+from trainingrun.tracking import Origins
+
+MAX_YAML_BYTES = 64 * 1024
+
+
+class BadSetting(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Config:
+    defaults: Obj
+    origins: Origins
+    agent_image: str
+    gpu_classes: GpuClasses
+    namespaces: tuple[str, ...]
+    health_address: tuple[str, int] | None
+    lease: tuple[str, str] | None
+    json_logs: bool
+    poll_interval: timedelta
+    watch_timeout: timedelta
+    lease_duration: timedelta
+    backoff: timedelta
+    finish_grace: timedelta
+    silent_engine_after: timedelta
+    force_delete_after: timedelta | None
+
+
+class _Loader(yaml.SafeLoader):
+    """Tenants write the defaults of their namespace, and an alias can expand without bound."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError("aliases are not allowed here")
+        return super().compose_node(parent, index)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: str(node.value))
+
+
+def load_yaml(text: str) -> Any:
+    """Raises ValueError, which never quotes the text."""
+    if len(text) > MAX_YAML_BYTES:
+        raise ValueError("is larger than 64 KiB")
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"is not valid YAML{line}: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"is not valid YAML: {error}") from None
+
+
+def read_config(environment: Mapping[str, str]) -> Config:
+    def text(name: str, default: str = "") -> str:
+        return environment.get(f"TRAININGRUN_{name}", "").strip() or default
+
+    def words(name: str) -> tuple[str, ...]:
+        return tuple(word.strip() for word in text(name).split(",") if word.strip())
+
+    def checked(name: str, read: Any, default: str = "") -> Any:
+        try:
+            return read(text(name, default)) if text(name, default) else None
+        except InvalidSpec as invalid:
+            raise BadSetting(str(invalid)) from None
+        except ValueError as error:
+            raise BadSetting(f"TRAININGRUN_{name}: {error}") from None
+
+    defaults = checked("DEFAULTS", lambda raw: check_defaults(load_yaml(raw), "TRAININGRUN_DEFAULTS"), "{}")
+    default_server = [uri] if (uri := defaults.get("tracking", {}).get("uri")) else []
+    classes = GpuClasses(checked("GPU_CLASSES", _gpu_classes, "{}"), text("DEFAULT_GPU_CLASS", "nvidia"))
+    if classes.find(classes.default) is None:
+        raise BadSetting(f"TRAININGRUN_DEFAULT_GPU_CLASS: there is no GPU class {classes.default!r}")
+    if text("LOG_FORMAT", "text") not in ("text", "json"):
+        raise BadSetting("TRAININGRUN_LOG_FORMAT: use text or json")
+    return Config(
+        defaults=defaults,
+        origins=checked(
+            "MLFLOW_ORIGINS", lambda _: Origins([*words("MLFLOW_ORIGINS"), *default_server]), ","
+        ),
+        agent_image=text("AGENT_IMAGE", "trainingrun/operator"),
+        gpu_classes=classes,
+        namespaces=words("NAMESPACES"),
+        health_address=checked("HEALTH_ADDRESS", _address),
+        lease=checked("LEASE", _lease),
+        json_logs=text("LOG_FORMAT") == "json",
+        poll_interval=checked("POLL_INTERVAL", _positive, "5s"),
+        watch_timeout=checked("WATCH_TIMEOUT", _positive, "30s"),
+        lease_duration=checked("LEASE_DURATION", _positive, "15s"),
+        backoff=checked("BACKOFF", duration, "10s"),
+        finish_grace=checked("FINISH_GRACE", duration, "5m"),
+        silent_engine_after=checked("SILENT_ENGINE_AFTER", duration, "5m"),
+        force_delete_after=checked(
+            "FORCE_DELETE_AFTER", lambda raw: None if raw == "never" else duration(raw)
+        ),
+    )
+
+
+def _positive(text: str) -> timedelta:
+    if not (value := duration(text)):
+        raise ValueError("must be at least 1s")
+    return value
+
+
+def _gpu_classes(text: str) -> dict[str, GpuClass]:
+    if not isinstance(table := load_yaml(text), dict):
+        raise ValueError("must be a map from a class's name to its fields")
+    return {str(name): parse(GpuClass, row, ("TRAININGRUN_GPU_CLASSES", name)) for name, row in table.items()}
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdigit():
+        raise ValueError("write it like 0.0.0.0:8080")
+    return host.strip("[]"), int(port)
+
+
+def _lease(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not namespace or not name:
+        raise ValueError("write it like namespace/name")
+    return namespace, name

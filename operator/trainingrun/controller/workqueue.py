@@ -1,0 +1,88 @@
+"""The work queue: level-triggered, without duplicates, and fair between namespaces.
+
+A key is handled by one worker at a time. One that is woken while being handled is handled again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from trainingrun.controller.cache import Key
+from trainingrun.controller.kube import ApiError
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 0.1
+_LAST_RETRY = 30.0
+
+
+class FairSet:
+    """First in, first out within a namespace; namespaces take turns."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, dict[Key, None]] = {}
+        self._count = asyncio.Semaphore(0)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def add(self, key: Key) -> None:
+        if key not in (keys := self._waiting.setdefault(key[0], {})):
+            keys[key] = None
+            self._count.release()
+
+    async def pop(self) -> Key:
+        await self._count.acquire()
+        namespace = next(iter(self._waiting))
+        keys = self._waiting.pop(namespace)
+        del keys[key := next(iter(keys))]
+        if keys:
+            self._waiting[namespace] = keys
+        return key
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self.ready = FairSet()
+        self.errors = 0
+        self.handled = 0
+        # Keys being handled, and whether they were woken meanwhile.
+        self._busy: dict[Key, bool] = {}
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._failures: dict[Key, int] = {}
+
+    def wake(self, key: Key) -> None:
+        if key in self._busy:
+            self._busy[key] = True
+        else:
+            self.ready.add(key)
+
+    async def work(self, handle: Callable[[Key], Awaitable[float | None]]) -> None:
+        """`handle` returns the seconds after which to be called again, if nothing happens first."""
+        while True:
+            key = await self.ready.pop()
+            self._busy[key] = False
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+            try:
+                delay = await handle(key)
+                self._failures.pop(key, None)
+            except Exception as error:
+                delay = self._failed(key, error)
+            self.handled += 1
+            if self._busy.pop(key):
+                self.ready.add(key)
+            elif delay is not None:
+                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
+            await asyncio.sleep(
+                0
+            )  # a run at rest does no I/O, and thousands in a row would starve the watches
+
+    def _failed(self, key: Key, error: Exception) -> float:
+        self.errors += 1
+        count = self._failures[key] = self._failures.get(key, 0) + 1
+        if isinstance(error, ApiError):
+            log.warning("Run %s/%s will be tried again: %s", *key, error)
+        else:
+            log.error("Run %s/%s will be tried again", *key, exc_info=error)
+        return min(_FIRST_RETRY * 2.0 ** min(count, 16), _LAST_RETRY)

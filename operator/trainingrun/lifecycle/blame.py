@@ -1,0 +1,146 @@
+"""Which pod failed first, and why.
+
+When one rank dies its peers fail too, often in the same second, and their kubelets may report first.
+"""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from trainingrun.api import names
+from trainingrun.api.status import Failure, Reason
+from trainingrun.lifecycle import hints
+from trainingrun.lifecycle.plan import ReadLog
+from trainingrun.lifecycle.pods import Pod
+from trainingrun.lifecycle.turn import Turn, one_line, printable
+
+# How long to wait for the other pods' reports, and how long when the only failures so far are echoes.
+_SETTLE = timedelta(seconds=2)
+_SETTLE_ECHO = timedelta(seconds=20)
+_MAX_LOGS = 16
+TAIL_LINES = 20
+TAIL_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: Reason
+    message: str
+    failure: Failure | None = None
+    final: bool = False
+
+
+def blame(turn: Turn, troubled: Sequence[Pod], pods: Sequence[Pod]) -> Verdict | None:
+    """None while the evidence is still coming in."""
+    suspects = sorted(troubled, key=lambda pod: (_when(pod, turn.now), pod.name))[:_MAX_LOGS]
+    if _interrupted(suspects[0]):
+        return _disruption(suspects[0])
+    logs = {pod.uid: _log(turn, pod) for pod in suspects}
+    if None in logs.values():
+        return None
+    causes = [pod for pod in suspects if not _echo(pod, logs[pod.uid] or "")]
+    first = (causes or suspects)[0]
+    if _interrupted(first):
+        return _disruption(first)
+    if any(not (pod.troubled or pod.trained) for pod in pods):
+        since = min(pod.troubled_since or turn.now for pod in troubled)
+        if not turn.passed(since + (_SETTLE if causes else _SETTLE_ECHO)):
+            return None
+    return _failure(first, logs[first.uid] or "")
+
+
+def _interrupted(pod: Pod) -> bool:
+    # Between the trainer's end and the upload's, the cluster can still take the pod away.
+    cut_short = (
+        pod.trained and bool(pod.evicted or pod.deleted) and not (pod.sync and pod.sync.report.get("message"))
+    )
+    return pod.disrupted or cut_short
+
+
+def _when(pod: Pod, now: datetime) -> datetime:
+    ended = pod.broken or pod.trainer
+    when = (pod.deleted if pod.disrupted else None) or ended.finished or pod.troubled_since or now
+    # No peer's failure causes these two, so they win what clocks with whole seconds cannot decide.
+    return when - timedelta(seconds=1.5 if pod.disrupted or ended.reason == "OOMKilled" else 0)
+
+
+def _log(turn: Turn, pod: Pod) -> str | None:
+    if pod.gone or pod.disrupted or pod.trained:
+        return ""
+    return turn.ask(ReadLog(pod.name, pod.uid, (pod.broken or pod.trainer).name))
+
+
+def _echo(pod: Pod, log: str) -> bool:
+    if pod.broken is None or pod.disrupted or pod.broken.reason == "OOMKilled":
+        return False
+    return pod.broken.name == hints.KUBEFLOW_INIT or hints.lost_a_peer(log)
+
+
+def _disruption(pod: Pod) -> Verdict:
+    reason, detail = pod.evicted or ("Deleted", "")
+    where = f"Pod {pod.name} on {pod.node}" if pod.node else f"Pod {pod.name}"
+    message = (
+        f"{where} was stopped by the cluster ({reason}): {detail}" if pod.evicted else f"{where} was deleted."
+    )
+    return Verdict(Reason.DISRUPTED, message, Failure(pod=pod.name, node=pod.node, reason=reason))
+
+
+def _failure(pod: Pod, log: str) -> Verdict:
+    container = (pod.sync if pod.trained else pod.broken) or pod.trainer
+    lines = printable(log.replace("\r", "\n")).rstrip().splitlines()
+    evidence = Failure(
+        pod=pod.name,
+        node=pod.node,
+        container=container.name,
+        exit_code=container.exit_code,
+        reason=pod.evicted[0] if pod.evicted and pod.own_fault else container.reason or None,
+        log_tail="\n".join(lines[-TAIL_LINES:])[-TAIL_CHARACTERS:] or None,
+    )
+    who = f"Pod {pod.name}" if container is pod.trainer else f"Container {container.name} of pod {pod.name}"
+    code, told = _exit(container.exit_code), container.report.get("message")
+    if pod.trained:
+        cause = (
+            told
+            or f"the agent {code} without confirming it; raise terminationGracePeriodSeconds in podTemplate"
+        )
+        return Verdict(
+            Reason.UPLOAD_FAILED, f"Pod {pod.name} trained, but its output was not stored: {cause}", evidence
+        )
+    if container.name in (names.FETCH_CONTAINER, names.REQUIREMENTS_CONTAINER):
+        what = "code or inputs" if container.name == names.FETCH_CONTAINER else "code.requirements"
+        cause = told or hints.last_error(lines) or f"{container.name} {code} ({container.reason})"
+        return Verdict(Reason.INPUT_FAILED, f"Pod {pod.name} could not get its {what}: {cause}", evidence)
+    if pod.evicted and pod.own_fault:
+        return Verdict(
+            Reason.TRAINER_FAILED, f"{who} broke its own limit: {pod.evicted[1]} Raise that limit.", evidence
+        )
+    if container.reason == "OOMKilled":
+        limit = f"its limit of {container.memory_limit}" if container.memory_limit else "its node's memory"
+        fix = "Raise resources.limits.memory, or lower the batch size."
+        return Verdict(Reason.OUT_OF_MEMORY, f"{who} was killed for exceeding {limit}. {fix}", evidence)
+    if container.reason == "StartError":
+        fix = "Check that the image has the program in command."
+        return Verdict(
+            Reason.TRAINER_FAILED,
+            f"{who} could not start: {one_line(container.message, 500)}. {fix}",
+            evidence,
+        )
+    hint = hints.recognise(lines, container.exit_code)
+    said = one_line(hint.line if hint and hint.line else hints.last_error(lines), 300).rstrip(".")
+    fix = (
+        hint.fix
+        if hint
+        else "The end of its log is in status.failure.logTail."
+        if lines
+        else "It left no log."
+    )
+    reason = hint.reason if hint else Reason.TRAINER_FAILED
+    return Verdict(reason, f"{who} {code}{': ' + said if said else ''}. {fix}", evidence)
+
+
+def _exit(code: int | None) -> str:
+    if code is None:
+        return "ended"
+    killer = next((each.name for each in signal.Signals if each == code - 128), None)
+    return f"exited with code {code}" + (f" ({killer})" if killer else "")

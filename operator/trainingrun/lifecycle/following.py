@@ -1,0 +1,304 @@
+"""Judging a live attempt by its pods. The job's own conditions are hints at most."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from trainingrun.api.base import duration
+from trainingrun.api.faults import InvalidSpec
+from trainingrun.api.hashes import digest
+from trainingrun.api.status import Outcome, Phase, Reason
+from trainingrun.lifecycle import starting, waiting
+from trainingrun.lifecycle.blame import Verdict, blame
+from trainingrun.lifecycle.plan import DeletePod, Event
+from trainingrun.lifecycle.pods import Pod
+from trainingrun.lifecycle.results import take, take_output, tracked
+from trainingrun.lifecycle.seen import Job
+from trainingrun.lifecycle.turn import Turn, one_line
+
+# What each ending is charged to. Any other is free, or final by itself.
+FAILURES = (
+    Reason.TRAINER_FAILED,
+    Reason.OUT_OF_MEMORY,
+    Reason.NO_PROGRESS,
+    Reason.INPUT_FAILED,
+    Reason.UPLOAD_FAILED,
+)
+_RETRY_CREATE = timedelta(seconds=5)
+
+
+def follow(turn: Turn) -> None:
+    assert turn.status.job is not None
+    job = next((each for each in turn.seen.jobs if each.name == turn.status.job.name), None)
+    if job and turn.status.job.uid not in (None, job.uid):
+        job = None
+    pods = [pod for pod in turn.seen.pods if pod.attempt == turn.status.attempt and not _recalled(turn, pod)]
+    turn.follow = tracked(turn)
+    if turn.follow and turn.seen.reading:
+        take(turn, turn.seen.reading)
+    if verdict := _judge(turn, job, pods):
+        _end(turn, verdict, pods)
+    elif not turn.current.leader_done_at:
+        _mention_edit(turn)
+
+
+def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
+    if job:
+        _record_job(turn, job)
+    for pod in pods:
+        if pod.lingers and pod.uploading and not pod.deleted:
+            turn.actions.append(DeletePod(pod))  # or the agent is never told to upload
+    leader = next((pod for pod in pods if pod.replica == turn.current.leader and pod.trained), None)
+    if troubled := [pod for pod in pods if pod.troubled and not _harmless(turn, pod, leader)]:
+        if (verdict := blame(turn, troubled, pods)) is None:
+            return None
+        if verdict.reason != Reason.DISRUPTED:
+            return verdict
+        turn.be_sure()  # the job's suspension or deletion comes through another watch
+        if job is None or job.deleting:
+            return _job_deleted(turn)
+        if not job.suspended:
+            return verdict
+    elif leader or turn.current.leader_done_at:
+        return _finishing(turn, leader, pods)
+    if verdict := _lost(turn, job, pods):
+        return verdict
+    return _interrupted(turn, _progress(turn, job, pods), pods)
+
+
+def _recalled(turn: Turn, pod: Pod) -> bool:
+    """Whether a queue took this pod back, before the job was admitted again."""
+    until = turn.current.recalled_until
+    return until is not None and pod.created <= until and (pod.troubled or pod.gone)
+
+
+def _harmless(turn: Turn, pod: Pod, leader: Pod | None) -> bool:
+    """Once the leader has trained, losing a helper is no reason to train again."""
+    done = leader.trainer.finished if leader else turn.current.leader_done_at
+    if done is None or pod is leader:
+        return False
+    return pod.role == "ps" or (pod.disrupted and (pod.deleted or turn.now) >= done)
+
+
+def _record_job(turn: Turn, job: Job) -> None:
+    """The UID says that all of the attempt's objects were created, so none is ever created again."""
+    creation, status = turn.seen.creation, turn.status
+    assert status.job is not None
+    made = creation is not None and creation.attempt == status.attempt and creation.refused is None
+    if status.job.uid is None and (made or turn.new_revision or turn.new_runtime or job.finished):
+        turn.set(job=status.job.but(uid=job.uid))
+        turn.note(since=max(turn.current.since, job.created))
+
+
+def _job_deleted(turn: Turn) -> Verdict:
+    assert turn.status.job is not None
+    return Verdict(Reason.DISRUPTED, f"{turn.status.job.kind} {turn.status.job.name} was deleted.")
+
+
+def _lost(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
+    """Losses that left no pod to tell of them."""
+    assert turn.status.job is not None
+    current, creation = turn.current, turn.seen.creation
+    made = creation is not None and creation.attempt == turn.status.attempt and creation.refused is None
+    if job.deleting if job else (turn.status.job.uid or made or pods):
+        turn.be_sure()
+        return _job_deleted(turn)
+    if job is None or job.suspended:
+        return None
+    if len(pods) > current.pods or current.pods_digest not in (None, _digest(pods)):
+        turn.be_sure()
+        return Verdict(Reason.DISRUPTED, f"A pod of {job.kind} {job.name} was deleted or replaced.")
+    if job.failure or (job.finished and len(pods) < current.pods):
+        turn.be_sure()
+        if current.recalled_until and not current.running_since:
+            # Kubeflow fails a job that is admitted again before its old pods are gone.
+            return Verdict(Reason.SUPERSEDED, "The queue admitted the job again too early.")
+        cause = job.failure or "its pods were deleted"
+        return Verdict(Reason.DISRUPTED, f"{job.kind} {job.name} ended, and no pod says why: {cause}")
+    return None
+
+
+def _digest(pods: Sequence[Pod]) -> str:
+    return digest(sorted(pod.uid for pod in pods), 8)
+
+
+def _progress(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
+    """Show where the attempt stands, and end it if it is overdue or cannot be created."""
+    assert turn.status.job is not None
+    if turn.status.job.uid is None and (verdict := _create(turn)):
+        return verdict
+    if job is None or turn.status.job.uid is None:
+        return _start_overdue(turn) if turn.status.reason != Reason.WAITING_FOR_TRACKING else None
+    if job.suspended:
+        _queued(turn, job, pods)
+        return None
+    if turn.current.queued:
+        turn.note(queued=False, since=turn.stamp)
+    if len(pods) == turn.current.pods and any(pod.started for pod in pods):
+        turn.note(pods_digest=_digest(pods))
+    if turn.current.running_since is None and sum(pod.started for pod in pods) < turn.current.pods:
+        reason, message = waiting.diagnose(turn, job, pods)
+        if reason == Reason.INVALID_SPEC:
+            return Verdict(reason, message, final=True)
+        turn.show(Phase.PENDING, reason, message)
+        return _start_overdue(turn)
+    turn.note(running_since=turn.current.running_since or turn.stamp)
+    count = f"{turn.current.pods} pods" if turn.current.pods > 1 else "1 pod"
+    turn.show(Phase.RUNNING, Reason.TRAINING, f"Training in {count} of {job.kind} {job.name}.")
+    return _run_overdue(turn)
+
+
+def _create(turn: Turn) -> Verdict | None:
+    creation = turn.seen.creation
+    if creation and creation.attempt == turn.status.attempt:
+        if creation.refused is None:
+            return None
+        reason, message = waiting.explain_refusal(turn, creation)
+        if reason == Reason.INVALID_SPEC:
+            return Verdict(reason, message, final=True)
+        turn.show(Phase.PENDING, reason, message)
+        if not turn.passed(creation.time + _RETRY_CREATE):
+            return None
+    if turn.new_revision or turn.new_runtime:
+        turn.be_sure()
+        return Verdict(Reason.SUPERSEDED, "Replaced by an edit before it started.")
+    if not (turn.policy.suspend or turn.policy.cancel):
+        try:
+            if isinstance(spec := turn.run.spec, InvalidSpec):
+                raise spec
+            starting.create(turn, spec)
+        except InvalidSpec:
+            turn.be_sure()
+            return Verdict(Reason.SUPERSEDED, "Its defaults became invalid before it started.")
+    return None
+
+
+def _queued(turn: Turn, job: Job, pods: list[Pod]) -> None:
+    if not turn.current.queued:
+        _account(turn, pods)
+        turn.note(queued=True, running_since=None, pods_digest=None)
+    if pods:
+        turn.note(recalled_until=max(pod.created for pod in pods))
+    turn.show(Phase.PENDING, Reason.QUEUED, waiting.explain_queue(turn, job))
+
+
+def _start_overdue(turn: Turn) -> Verdict | None:
+    limit = turn.policy.start_timeout
+    if not limit or not turn.passed(turn.current.since + duration(limit)):
+        return None
+    message = (
+        f"The pods did not start within startTimeout ({limit}). {turn.status.reason}: {turn.status.message}"
+    )
+    return Verdict(Reason.START_TIMED_OUT, message, final=True)
+
+
+def _run_overdue(turn: Turn) -> Verdict | None:
+    policy, since = turn.policy, turn.current.running_since
+    assert since is not None
+    spent = timedelta(seconds=turn.status.running_seconds)
+    if policy.timeout and turn.passed(since + duration(policy.timeout) - spent):
+        message = (
+            f"Still training after timeout ({policy.timeout}). Raise it, and change rerun to train again."
+        )
+        return Verdict(Reason.TIMED_OUT, message, final=True)
+    if policy.progress_timeout and turn.follow:
+        begun = turn.status.tracking is not None and turn.status.tracking.metrics
+        limit = duration(policy.progress_timeout) * (1 if begun else 2)
+        left = limit - min(turn.seen.quiet, turn.now - since)
+        if left <= timedelta():
+            what = "no new metric for" if begun else "no metric at all for twice"
+            return Verdict(
+                Reason.NO_PROGRESS,
+                f"The trainer logged {what} progressTimeout ({policy.progress_timeout}). "
+                "Look for a rank that hangs, or raise the limit.",
+            )
+        turn.wake_in(max(left, timedelta(seconds=1)))
+    return None
+
+
+def _interrupted(turn: Turn, verdict: Verdict | None, pods: list[Pod]) -> Verdict | None:
+    """The user's word comes before a time limit. Neither is acted on from a cache that may hide a success."""
+    policy = turn.policy
+    edited = turn.new_revision or turn.new_runtime
+    replace = turn.status.phase != Phase.RUNNING or (turn.new_revision and policy.update_policy == "Restart")
+    if policy.cancel:
+        verdict = Verdict(
+            Reason.CANCELLED, "Cancelled. To train again, remove cancel and change rerun.", final=True
+        )
+    elif policy.suspend:
+        verdict = Verdict(Reason.SUSPENDED, "Suspended.")
+    elif edited and replace and starting.fault(turn) is None:
+        verdict = Verdict(Reason.SUPERSEDED, "Replaced by an edit.")
+    if verdict:
+        turn.be_sure()
+    return verdict
+
+
+def _mention_edit(turn: Turn) -> None:
+    if not (turn.new_revision or turn.new_runtime or turn.spec is None):
+        return
+    if invalid := starting.fault(turn):
+        remark = f"The latest edit is invalid and is not applied: {invalid}"
+    elif turn.new_revision:
+        remark = "An edit is waiting for this attempt to end; updatePolicy: Restart would apply it now."
+    else:
+        remark = "An edit of how it runs will apply to the next attempt, if there is one."
+    if turn.status.message and one_line(remark) not in turn.status.message:
+        turn.set(message=f"{turn.status.message} {one_line(remark)}"[:2000])
+
+
+def _finishing(turn: Turn, leader: Pod | None, pods: list[Pod]) -> Verdict | None:
+    """The leader's trainer has exited with 0."""
+    if turn.current.leader_done_at is None:
+        assert leader is not None
+        if not leader.succeeded:
+            turn.show(Phase.RUNNING, Reason.COLLECTING_RESULTS, f"Pod {leader.name} is uploading its output.")
+            return None
+        # Stored now, because the leader's pod may be gone by the time that the others end.
+        turn.note(leader_done_at=turn.stamp)
+        take_output(turn, leader)
+    assert turn.current.leader_done_at is not None
+    late = [pod.name for pod in pods if pod.role != "ps" and not (pod.succeeded or pod.troubled)]
+    unborn = turn.current.pods_digest is None and len(pods) < turn.current.pods
+    if not late and not unborn:
+        return Verdict(Reason.COMPLETED, "Training finished.", final=True)
+    who = ", ".join(sorted(late)[:3]) or "pods that were not created"
+    if turn.policy.cancel or turn.passed(turn.current.leader_done_at + turn.settings.finish_grace):
+        return Verdict(Reason.COMPLETED, f"The leader finished, and the wait for {who} ran out.", final=True)
+    turn.show(Phase.RUNNING, Reason.TRAINING, f"The leader has finished. Waiting for {who}.")
+    return None
+
+
+def _end(turn: Turn, verdict: Verdict, pods: list[Pod]) -> None:
+    if not turn.current.queued:
+        _account(turn, pods)
+    status, message = turn.status, one_line(verdict.message)
+    turn.note(
+        outcome=Outcome(reason=str(verdict.reason), message=message, time=turn.stamp, final=verdict.final)
+    )
+    turn.set(
+        failures=status.failures + (verdict.reason in FAILURES),
+        disruptions=status.disruptions + (verdict.reason == Reason.DISRUPTED),
+        failure=None if verdict.reason == Reason.COMPLETED else verdict.failure or status.failure,
+    )
+    if verdict.reason in (*FAILURES, Reason.DISRUPTED):
+        turn.events.append(Event("Warning", verdict.reason, message))
+    turn.actions.clear()
+    turn.follow = None
+
+
+def _account(turn: Turn, pods: Sequence[Pod]) -> None:
+    def seconds(start: datetime | None, end: datetime | None) -> int:
+        return max(0, int(((end or turn.stamp) - start).total_seconds())) if start else 0
+
+    def released(pod: Pod) -> datetime | None:
+        return (
+            max((c.finished for c in (pod.trainer, *pod.others) if c.finished), default=None)
+            if pod.over
+            else None
+        )
+
+    turn.set(
+        running_seconds=turn.status.running_seconds + seconds(turn.current.running_since, None),
+        gpu_seconds=turn.status.gpu_seconds
+        + sum(pod.gpus * seconds(pod.admitted, released(pod)) for pod in pods),
+    )

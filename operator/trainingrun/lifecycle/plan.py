@@ -1,0 +1,130 @@
+"""What a decision asks for.
+
+The status is stored first, under the run's resourceVersion. Actions follow; each names its target, so
+repeating one is safe. Errands are slow calls that run in the background for as long as a plan lists
+them, and whose answers come back in `Seen.answers`.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Generic, Literal, TypeVar
+
+from trainingrun.api.base import Obj
+from trainingrun.api.mlflow import Register, Tracking
+from trainingrun.api.results import Problem, Reading
+from trainingrun.api.status import Output, Status
+from trainingrun.lifecycle.pods import Pod
+from trainingrun.lifecycle.seen import Job
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Create:
+    attempt: int
+    # The job first.
+    objects: list[Obj]
+
+
+@dataclass(frozen=True)
+class DeleteJob:
+    job: Job
+
+
+@dataclass(frozen=True)
+class DeletePod:
+    pod: Pod
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """Kubeflow retries a refused pod ever more slowly, but looks at once when its job is edited."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
+class WriteReceipt:
+    text: str
+
+
+Action = Create | DeleteJob | DeletePod | Nudge | WriteReceipt
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """Where an attempt's MLflow runs are."""
+
+    tracking: Tracking
+    uid: str
+    attempt: int
+    leader: str
+    run_id: str | None = None
+
+
+class Errand(Generic[T_co]):
+    @property
+    def key(self) -> str:
+        return repr(self)
+
+
+@dataclass(frozen=True)
+class OpenRun(Errand[Reading]):
+    of: Tracked
+    name: str
+    tags: dict[str, str]
+
+
+@dataclass(frozen=True)
+class OpenExperiment(Errand[Reading]):
+    tracking: Tracking
+
+
+@dataclass(frozen=True)
+class Collect(Errand[Reading]):
+    of: Tracked
+    close_as: Literal["FINISHED", "FAILED", "KILLED"]
+
+
+@dataclass(frozen=True)
+class RegisterModel(Errand[str | Problem]):
+    of: Tracked
+    wanted: Register
+    revision_key: str
+    output: Output | None
+
+
+@dataclass(frozen=True)
+class ReadLog(Errand[str]):
+    """The end of a container's log with secrets masked; empty if it cannot be had."""
+
+    pod: str
+    uid: str
+    container: str
+
+
+@dataclass(frozen=True)
+class FindWorkload(Errand[Problem | Literal[True]]):
+    """Whether Kueue has taken notice of a job."""
+
+    job_uid: str
+
+
+@dataclass(frozen=True)
+class Event:
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    status: Status
+    actions: tuple[Action, ...] = ()
+    errands: tuple[Errand[object], ...] = ()
+    events: tuple[Event, ...] = ()
+    follow: Tracked | None = None
+    wake_after: timedelta | None = None
+    # Nothing was decided: read the run, its jobs and its pods afresh, and ask again.
+    unsure: bool = False

@@ -1,0 +1,83 @@
+"""A TrainingRun as it is stored, and as it reads with defaults under it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import ValidationError
+
+from trainingrun.api.base import Obj
+from trainingrun.api.defaults import apply_defaults
+from trainingrun.api.faults import InvalidSpec, parse
+from trainingrun.api.hashes import spec_hashes
+from trainingrun.api.merge import tidy
+from trainingrun.api.names import ANNOTATION_RECEIPT
+from trainingrun.api.spec import Policy, Spec, field_names
+from trainingrun.api.status import Status
+
+_POLICY = field_names(Policy)
+
+
+class UnreadableStatus(Exception):
+    """Somebody else wrote the status. Starting afresh could train twice, so the run is left alone."""
+
+
+@dataclass(frozen=True)
+class Run:
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    raw_spec: Obj
+    status: Status
+    receipt: str | None = None
+    deleting: bool = False
+    # Lowest first; or why they cannot be read.
+    defaults: Sequence[Obj] | InvalidSpec = ()
+
+    @classmethod
+    def from_json(cls, body: Obj, defaults: Sequence[Obj] | InvalidSpec = ()) -> "Run":
+        metadata = body["metadata"]
+        try:
+            status = Status.model_validate(body.get("status") or {})
+        except ValidationError as error:
+            raise UnreadableStatus(f"status.{'.'.join(map(str, error.errors()[0]['loc']))}") from None
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            generation=metadata["generation"],
+            raw_spec=body.get("spec") or {},
+            status=status,
+            receipt=(metadata.get("annotations") or {}).get(ANNOTATION_RECEIPT),
+            deleting="deletionTimestamp" in metadata,
+            defaults=defaults,
+        )
+
+    @cached_property
+    def hashes(self) -> tuple[str, str]:
+        try:
+            return spec_hashes(tidy(self.raw_spec))
+        except InvalidSpec:
+            return "invalid", "invalid"
+
+    @cached_property
+    def spec(self) -> Spec | InvalidSpec:
+        try:
+            return parse(Spec, self._with_defaults(self.raw_spec))
+        except InvalidSpec as invalid:
+            return invalid
+
+    @cached_property
+    def policy(self) -> Policy | InvalidSpec:
+        """Apart from the spec, so that a bad edit elsewhere leaves a running attempt its limits."""
+        try:
+            own = {name: value for name, value in self.raw_spec.items() if name in _POLICY}
+            return parse(Policy, {k: v for k, v in self._with_defaults(own).items() if k in _POLICY})
+        except InvalidSpec as invalid:
+            return invalid
+
+    def _with_defaults(self, raw: Obj) -> Obj:
+        if isinstance(self.defaults, InvalidSpec):
+            raise InvalidSpec(self.defaults.faults)
+        return apply_defaults(tidy(raw), self.defaults)

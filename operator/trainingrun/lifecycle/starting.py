@@ -1,0 +1,169 @@
+"""Beginning an attempt: store the intent, then create its objects."""
+
+from datetime import timedelta
+
+from trainingrun.api.faults import InvalidSpec, refuse
+from trainingrun.api.names import TAG_REPLICA
+from trainingrun.api.results import Problem
+from trainingrun.api.spec import Engine, Spec
+from trainingrun.api.status import Current, JobReference, Output, Phase, Reason
+from trainingrun.expand.attempt import Attempt, job_kind, output_uri, replicas
+from trainingrun.expand.checks import needs_results
+from trainingrun.expand.engines import expand, leader
+from trainingrun.expand.environment import mlflow_tags
+from trainingrun.lifecycle.plan import Create, OpenExperiment, OpenRun
+from trainingrun.lifecycle.results import take, tracked
+from trainingrun.lifecycle.turn import Turn
+
+_EXPERIMENT_PATIENCE = timedelta(seconds=5)
+
+
+def fault(turn: Turn) -> InvalidSpec | None:
+    """What is wrong with the spec as it stands, found before anything is stopped or stored for it."""
+    spec = turn.run.spec
+    if isinstance(spec, InvalidSpec):
+        return spec
+    status, run = turn.status, turn.run
+    trial = Attempt(
+        *(run.namespace, run.name, run.uid, status.revision + 1, status.attempt + 1),
+        spec=spec,
+        engine=_engine(turn, spec),
+        site=turn.settings.site,
+        output_uri=output_uri(spec, run.namespace, run.name, run.uid, status.revision + 1),
+        input_uris={each.name: "s3://bucket/prefix/" for each in spec.inputs if each.run},
+    )
+    try:
+        expand(trial)
+    except InvalidSpec as invalid:
+        return invalid
+    for position, each in enumerate(spec.inputs):
+        if each.run == run.name:
+            return refuse(("inputs", position, "run"), "names this run itself; name another")
+    if field := "tracking.runPolicy" if spec.tracking.run_policy == "Create" else needs_results(spec):
+        if not spec.tracking.uri:
+            return refuse((field,), "needs an MLflow server; set tracking.uri")
+        if not turn.settings.may_call(spec.tracking.uri):
+            return refuse(
+                ("tracking", "uri"),
+                f"{field} needs results, and the operator may not call {spec.tracking.uri}; "
+                "ask the administrator to add it to TRAININGRUN_MLFLOW_ORIGINS",
+            )
+    return None
+
+
+def _engine(turn: Turn, spec: Spec) -> Engine:
+    installed = job_kind("TrainingOperator", spec.framework)[1] in turn.seen.kinds
+    return spec.engine or ("TrainingOperator" if installed else "Job")
+
+
+def begin(turn: Turn, spec: Spec) -> None:
+    """Nothing of an earlier attempt is left."""
+    engine = _engine(turn, spec)
+    api_version, kind = job_kind(engine, spec.framework)
+    if engine != "Job" and kind not in turn.seen.kinds:
+        message = f"This cluster has no {kind} CRD. Install Kubeflow's training operator, or set engine: Job."
+        return turn.show(Phase.PENDING, Reason.ENGINE_UNAVAILABLE, message)
+    if waiting := _pin_inputs(turn, spec):
+        return turn.show(Phase.PENDING, Reason.WAITING_FOR_INPUT, waiting)
+    _pin_output(turn, spec)
+    turn.set(attempt=turn.status.attempt + 1, start_time=turn.status.start_time or turn.stamp)
+    attempt, roles = _attempt(turn, spec, engine), replicas(spec)
+    tracking = spec.tracking if spec.tracking.uri and spec.tracking.run_policy != "None" else None
+    turn.set(
+        job=JobReference(api_version=api_version, kind=kind, name=attempt.job_name),
+        current=Current(
+            uid=turn.run.uid,
+            leader=leader(attempt),
+            pods=sum(role.count for role in roles),
+            tracking=tracking,
+            since=turn.stamp,
+        ),
+    )
+    if tracking:
+        turn.tracked = "Unknown", "Searching", f"No MLflow run yet at {tracking.uri}."
+    else:
+        cause = "tracking.runPolicy is None" if spec.tracking.uri else "tracking.uri is not set"
+        turn.tracked = "False", "NotConfigured", f"MLflow is not read, because {cause}."
+    turn.show(Phase.PENDING, Reason.STARTING, f"Waiting for the pods of {kind} {attempt.job_name}.")
+    return create(turn, spec)
+
+
+def create(turn: Turn, spec: Spec) -> None:
+    """Ask for the stored attempt's objects, once MLflow is ready for it."""
+    assert turn.status.job is not None
+    engine: Engine = "Job" if turn.status.job.kind == "Job" else "TrainingOperator"
+    if problem := _prepare_mlflow(turn, _attempt(turn, spec, engine)):
+        if problem.message:
+            turn.show(Phase.PENDING, Reason.WAITING_FOR_TRACKING, problem.message)
+        return
+    # Only the write of the intent proves that there is no job yet, and was none.
+    if turn.status.attempt == turn.run.status.attempt:
+        turn.be_sure()
+    turn.actions.append(Create(turn.status.attempt, expand(_attempt(turn, spec, engine))))
+
+
+def _prepare_mlflow(turn: Turn, attempt: Attempt) -> Problem | None:
+    unanswered = Problem("", "")
+    if (where := tracked(turn)) is None or where.run_id:
+        return None
+    if where.tracking.run_policy == "Create":
+        tags = mlflow_tags(attempt) | {TAG_REPLICA: where.leader}
+        if (reading := turn.ask(OpenRun(where, f"{attempt.name}-{attempt.number}", tags))) is None:
+            return unanswered
+        take(turn, reading)
+        if reading.results is None:
+            return reading.problem or unanswered
+        turn.note(run_id=reading.results.run_id)
+    elif where.tracking.experiment:
+        # Scripts that start together race to create it, and the losers crash. An outage stops nothing.
+        if (reading := turn.ask(OpenExperiment(where.tracking))) is not None:
+            take(turn, reading)
+        elif not turn.passed(turn.current.since + _EXPERIMENT_PATIENCE):
+            return unanswered
+    return None
+
+
+def _attempt(turn: Turn, spec: Spec, engine: Engine) -> Attempt:
+    run, status = turn.run, turn.status
+    if status.current and status.current.tracking:
+        spec = spec.model_copy(update={"tracking": status.current.tracking})
+    return Attempt(
+        *(run.namespace, run.name, run.uid, status.revision, status.attempt),
+        spec=spec,
+        engine=engine,
+        site=turn.settings.site,
+        spec_hash=status.spec_hash or "",
+        output_uri=status.output.uri if status.output else None,
+        input_uris=status.inputs,
+        mlflow_run_id=status.current.run_id if status.current else None,
+    )
+
+
+def _pin_output(turn: Turn, spec: Spec) -> None:
+    """A revision keeps its prefix, and so its checkpoint, unless storage has moved."""
+    run, pinned = turn.run, turn.status.output
+    uri = output_uri(spec, run.namespace, run.name, run.uid, turn.status.revision)
+    if uri and pinned and pinned.uri.rsplit("/", 2)[0] == uri.rsplit("/", 2)[0]:
+        uri = pinned.uri
+    turn.set(output=Output(uri=uri) if uri else None)
+
+
+def _pin_inputs(turn: Turn, spec: Spec) -> str | None:
+    """All attempts of a revision read the same outputs. Returns what is still awaited."""
+    pinned = dict(turn.status.inputs)
+    for each in spec.inputs:
+        if not each.run or each.name in pinned:
+            continue
+        awaited = f"Input {each.name} needs the output of TrainingRun {each.run}"
+        if (other := turn.seen.neighbour(each.run)) is None:
+            return f"{awaited}, which does not exist. Create it, or correct the name."
+        status = other.status
+        if status.observed_generation != other.generation or not status.finished:
+            return f"{awaited}, which has not finished."
+        if status.phase != Phase.SUCCEEDED:
+            return f"{awaited}, which failed ({status.reason}). Fix that run, and this one starts."
+        if status.output is None:
+            return f"{awaited}, which kept none. Give that run storage, and change its rerun."
+        pinned[each.name] = status.output.uri
+    turn.set(inputs=pinned)
+    return None

@@ -1,0 +1,108 @@
+"""One decision in the making: its inputs, and the plan so far."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, TypeVar
+
+from trainingrun.api.spec import Policy, Spec
+from trainingrun.api.status import Current, Phase, Status, whole_seconds
+from trainingrun.lifecycle.plan import Action, Errand, Event, Tracked
+from trainingrun.lifecycle.run import Run
+from trainingrun.lifecycle.seen import Seen, Settings
+
+T = TypeVar("T")
+
+MAX_MESSAGE = 1000
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Unsure(Exception):
+    """The decision rests on an absence, which a cache cannot prove."""
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
+def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
+    text = " ".join(printable(text).split())
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+@dataclass
+class Turn:
+    run: Run
+    seen: Seen
+    settings: Settings
+    now: datetime
+    status: Status
+    actions: list[Action] = field(default_factory=list)
+    errands: list[Errand[Any]] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    follow: Tracked | None = None
+    wake_after: timedelta | None = None
+    # The Tracked condition, if this turn learnt anything about it: status, reason, message.
+    tracked: tuple[str, str, str] | None = None
+
+    @property
+    def stamp(self) -> datetime:
+        return whole_seconds(self.now)
+
+    @property
+    def current(self) -> Current:
+        assert self.status.current is not None
+        return self.status.current
+
+    @property
+    def live(self) -> bool:
+        return self.status.current is not None and self.status.current.outcome is None
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The policy; while it is invalid, only the user's word to stop."""
+        if isinstance(policy := self.run.policy, Policy):
+            return policy
+        return Policy(
+            suspend=self.run.raw_spec.get("suspend") is True, cancel=self.run.raw_spec.get("cancel") is True
+        )
+
+    @property
+    def spec(self) -> Spec | None:
+        return self.run.spec if isinstance(self.run.spec, Spec) else None
+
+    @property
+    def new_revision(self) -> bool:
+        return self.run.hashes[0] != self.status.spec_hash
+
+    @property
+    def new_runtime(self) -> bool:
+        return self.run.hashes[1] != self.status.runtime_hash
+
+    def set(self, **changes: Any) -> None:
+        self.status = self.status.but(**changes)
+
+    def note(self, **changes: Any) -> None:
+        self.set(current=self.current.but(**changes))
+
+    def show(self, phase: Phase, reason: str, message: str) -> None:
+        self.set(phase=str(phase), reason=str(reason), message=one_line(message))
+
+    def be_sure(self) -> None:
+        if not self.seen.fresh:
+            raise Unsure
+
+    def ask(self, errand: Errand[T]) -> T | None:
+        self.errands.append(errand)
+        answer: T | None = self.seen.answers.get(errand.key)
+        return answer
+
+    def wake_in(self, delay: timedelta) -> None:
+        self.wake_after = min(delay, self.wake_after or delay)
+
+    def passed(self, deadline: datetime) -> bool:
+        """Whether the time has come. If not, the run is looked at again when it has."""
+        if self.now < deadline:
+            self.wake_in(deadline - self.now)
+        return self.now >= deadline
