@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainingrun.cli import reader, writer
+from trainingrun.cli.document import MAX_BYTES, Document
 from trainingrun.cli.errors import CliError
 
 MANIFEST = "kind: K\nspec:\n  # a comment\n  args:\n    - a\n    - b\n  script: |\n    café\n    two\n"
 
 
-def only(text: str | bytes) -> reader.Document:
+def only(text: str | bytes) -> Document:
     [document] = reader.parse(text.encode() if isinstance(text, str) else text, "f.yaml")
     return document
 
@@ -78,7 +79,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         pytest.param(BOMB, "with aliases expanded", id="alias-bomb"),
         pytest.param(f"a: &a {'x' * 2**20}\nb: [{'*a, ' * 9}]", "with aliases expanded", id="text-bomb"),
-        pytest.param("#" * (reader.MAX_BYTES + 1), "larger than 4 MiB", id="huge"),
+        pytest.param("#" * (MAX_BYTES + 1), "larger than 4 MiB", id="huge"),
         pytest.param("a: " + "[" * 500, "deeper than 64", id="deep"),
         pytest.param('{"a":' * 10**4, "deeper than 64", id="deep-json"),
         ("a: &a [*a]", "f.yaml:1: *a needs a finished &a"),

@@ -60,7 +60,7 @@ GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = _command_first(list(sys.argv[1:] if argv is None else argv))
+    words = command_first(list(sys.argv[1:] if argv is None else argv))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -115,7 +115,7 @@ def _dispatch(words: list[str]) -> int:
     return int(args.run(args))
 
 
-def _command_first(words: list[str]) -> list[str]:
+def command_first(words: list[str]) -> list[str]:
     at = 0
     while at < len(words) and words[at].partition("=")[0] in GLOBAL_FLAGS:
         at += 1 if "=" in words[at] else 2

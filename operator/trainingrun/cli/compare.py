@@ -1,0 +1,127 @@
+"""`trainingrun compare`."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import math
+import sys
+
+from trainingrun.api.base import Obj, scalar_text
+from trainingrun.cli import cluster as clusters
+from trainingrun.cli import writer
+from trainingrun.cli.errors import CliError
+from trainingrun.cli.runs import Run, get_run
+from trainingrun.cli.text import Cell, headings, one_line, say, short_number, table
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "compare", description="Show runs' parameters and latest metrics side by side."
+    )
+    parser.add_argument("names", nargs="*", metavar="RUN", type=clusters.run_name, help="default: all")
+    parser.add_argument("-l", "--selector", help="the runs with these labels, like team=vision")
+    parser.add_argument("--sort-by", metavar="METRIC", help="highest first")
+    parser.add_argument("--ascending", action="store_true", help="with --sort-by: lowest first")
+    parser.add_argument("--all", action="store_true", help="also show parameters on which all runs agree")
+    parser.add_argument("-o", "--output", choices=["json", "yaml", "csv"], help="one record for each run")
+    clusters.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    cluster = clusters.connect(args)
+    runs = [get_run(cluster, name) for name in dict.fromkeys(args.names)]
+    if args.selector or not runs:
+        found = map(Run, cluster.items(clusters.runs_path(cluster.namespace), labelSelector=args.selector))
+        runs += [run for run in found if run.name not in args.names]
+    if not runs:
+        raise CliError(f"no runs to compare in namespace {cluster.namespace!r}")
+    if args.sort_by:
+        runs = _sorted(runs, args.sort_by, args.ascending)
+    for run in runs:
+        if run.status.phase and not run.seen:
+            say(f"{run.name} was just edited; its metrics may be from before the edit.")
+    records = [_record(run) for run in runs]
+    if args.output == "csv":
+        _write_csv(records)
+    elif args.output:
+        print(writer.to_json(records) if args.output == "json" else writer.to_yaml([records]), end="")
+    else:
+        print(*_side_by_side(runs, records, args.all), sep="\n")
+    return 0
+
+
+def _sorted(runs: list[Run], metric: str, ascending: bool) -> list[Run]:
+    if not any(metric in run.metrics for run in runs):
+        known = ", ".join(sorted({name for run in runs for name in run.metrics})) or "none yet"
+        raise CliError(f"no run has the metric {metric!r}. They have: {known}")
+
+    def rank(run: Run) -> float:
+        value = float(run.metrics.get(metric, "nan"))
+        return math.inf if math.isnan(value) else value if ascending else -value
+
+    return sorted(runs, key=rank)
+
+
+def _record(run: Run) -> Obj:
+    asked = {name: scalar_text(value) for name, value in run.spec.get("parameters", {}).items()}
+    logged = run.status.tracking.params if run.status.tracking else {}
+    # What the script logged wins, as it belongs with the metrics even while an edit waits. Argument
+    # parsers turn --batch-size into batch_size.
+    asked = {name: value for name, value in asked.items() if name.replace("-", "_") not in logged}
+    return {
+        "name": run.name,
+        "phase": run.status.phase,
+        "reason": run.status.reason,
+        "parameters": dict(sorted((asked | logged).items())),
+        "metrics": run.metrics,
+    }
+
+
+def _keys(records: list[Obj], section: str) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in record[section]))
+
+
+def _side_by_side(runs: list[Run], records: list[Obj], everything: bool) -> list[str]:
+    rows: list[list[object]] = [
+        headings("", *(run.name for run in runs)),
+        ["phase", *(run.phase for run in runs)],
+        ["duration", *(run.duration or "-" for run in runs)],
+    ]
+    parameters = [
+        [key, *(each["parameters"].get(key, "-") for each in records)] for key in _keys(records, "parameters")
+    ]
+    differing = [row for row in parameters if everything or len(runs) == 1 or len(set(row[1:])) > 1]
+    metrics = [
+        [key, *(short_number(each["metrics"].get(key, "-")) for each in records)]
+        for key in _keys(records, "metrics")
+    ]
+    for title, section in (("PARAMETERS", differing), ("METRICS", metrics)):
+        if section:
+            rows += [[], [Cell(title, "bold")], *section]
+    hidden = len(parameters) - len(differing)
+    return [
+        *table(rows),
+        *(["", f"Parameters that are the same in every run: {hidden}. --all shows them."] if hidden else []),
+    ]
+
+
+def _write_csv(records: list[Obj]) -> None:
+    columns = [(section, key) for section in ("parameters", "metrics") for key in _keys(records, section)]
+    out = csv.writer(sys.stdout, lineterminator="\n")
+    out.writerow(["name", "phase", *(one_line(f"{section}.{key}") for section, key in columns)])
+    for each in records:
+        out.writerow(
+            [each["name"], each["phase"], *(_cell(each[section].get(key, "")) for section, key in columns)]
+        )
+
+
+def _cell(value: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    text = one_line(value)
+    try:
+        float(text)
+    except ValueError:
+        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    return text

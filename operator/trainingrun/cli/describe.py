@@ -1,0 +1,160 @@
+"""`trainingrun describe`: the cause first, then the evidence."""
+
+from __future__ import annotations
+
+import argparse
+
+from trainingrun.api.base import scalar_text
+from trainingrun.cli import cluster as clusters
+from trainingrun.cli import writer
+from trainingrun.cli.cluster import ApiError, Cluster
+from trainingrun.cli.runs import Pod, Run, get_run, pod_table, visible_pods
+from trainingrun.cli.text import (
+    Cell,
+    age,
+    headings,
+    one_line,
+    paint,
+    printable,
+    short_number,
+    span,
+    table,
+    wrapped,
+)
+
+_MOST_PODS = 20
+_MOST_EVENTS = 12
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "describe", description="Say what a run is doing, why it waits, or why it failed."
+    )
+    parser.add_argument("name", metavar="RUN", type=clusters.run_name)
+    parser.add_argument("-o", "--output", choices=["json", "yaml"], help="print the object instead")
+    clusters.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    cluster = clusters.connect(args)
+    run = get_run(cluster, args.name)
+    if args.output:
+        writer.show(run.body, args.output)
+        return 0
+    pods = visible_pods(cluster, run)
+    title = [Cell(f"{cluster.namespace}/{run.name}", "bold"), run.phase, run.status.reason]
+    blocks = [
+        [*table([title]), *wrapped(run.explanation), *_tracking_trouble(run)],
+        failure_lines(run),
+        table([*_facts(run), *result_rows(run)]),
+        _section("Parameters", table([[k, scalar_text(v)] for k, v in _parameters(run).items()], "  ")),
+        _section("Metrics", _metrics(run)),
+        _section("Pods", pod_table(pods, _MOST_PODS, "  ") if pods else []),
+        _section("Earlier attempts", _history(run)),
+        _section("Events", _events(cluster, run, pods)),
+    ]
+    print("\n\n".join("\n".join(block) for block in blocks if block))
+    return 0
+
+
+def failure_lines(run: Run) -> list[str]:
+    if (failure := run.status.failure) is None:
+        return []
+    facts = {
+        "pod": failure.pod,
+        "container": failure.container,
+        "node": failure.node,
+        "exit code": failure.exit_code,
+        "reason": failure.reason,
+    }
+    where = ", ".join(f"{name} {value}" for name, value in facts.items() if value is not None)
+    tail = [f"  {paint('|', 'dim')} {printable(line)}" for line in (failure.log_tail or "").splitlines()]
+    return _section("Last failure", [*wrapped(where, "  "), *tail])
+
+
+def result_rows(run: Run) -> list[list[object]]:
+    status = run.status
+    alias = f" (@{status.model.alias})" if status.model and status.model.alias else ""
+    rows = {
+        "MLflow": status.tracking and status.tracking.url,
+        "Output": status.output and status.output.files is not None and status.output.uri,
+        "Model": status.model and f"{status.model.name}/{status.model.version}{alias}",
+    }
+    return [[Cell(name, "bold"), value] for name, value in rows.items() if value]
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return [paint(title, "bold"), *lines] if lines else []
+
+
+def _tracking_trouble(run: Run) -> list[str]:
+    tracked = run.status.condition("Tracked")
+    if not tracked or tracked.status != "False" or tracked.message in run.explanation:
+        return []
+    return wrapped(f"MLflow: {tracked.message}")
+
+
+def _parameters(run: Run) -> dict[str, str | float | bool]:
+    return dict(sorted(run.spec.get("parameters", {}).items()))
+
+
+def _facts(run: Run) -> list[list[object]]:
+    status = run.status
+    counts = f"failures {status.failures}, disruptions {status.disruptions}"
+    ended = f", ended {age(status.completion_time)} ago" if status.completion_time else ""
+    rows = {
+        "Image": run.spec.get("image"),
+        "Job": status.job and f"{status.job.kind} {status.job.name}",
+        "Attempt": status.attempt and f"{status.attempt}, of revision {status.revision} ({counts})",
+        "Duration": run.duration and f"{run.duration}{ended}",
+        "GPU time": status.gpu_seconds and span(status.gpu_seconds),
+    }
+    return [[Cell(name, "bold"), value] for name, value in rows.items() if value]
+
+
+def _metrics(run: Run) -> list[str]:
+    gates: dict[str, list[str]] = {}
+    for gate in run.spec.get("gates", []):
+        gates.setdefault(gate["metric"], []).extend(
+            f"{side} {gate[side]}" for side in ("min", "max") if side in gate
+        )
+    rows = [
+        [name, short_number(value), f"gate: {', '.join(gates[name])}" if name in gates else None]
+        for name, value in (dict.fromkeys(gates, "<none>") | run.metrics).items()
+    ]
+    omitted = run.status.tracking.omitted_metrics if run.status.tracking else 0
+    return [*table(rows, "  "), *([f"  ... and {omitted} more in MLflow"] if omitted else [])]
+
+
+def _history(run: Run) -> list[str]:
+    rows = [
+        [each.attempt, each.revision, age(each.completion_time), each.reason, each.summary or each.message]
+        for each in run.status.history
+    ]
+    return table([headings("ATTEMPT", "REVISION", "AGE", "REASON", "RESULT"), *rows], "  ") if rows else []
+
+
+def _events(cluster: Cluster, run: Run, pods: list[Pod]) -> list[str]:
+    """The run's own, and the warnings about its job and pods."""
+    below = {pod.body["metadata"]["uid"] for pod in pods} | {run.status.job.uid if run.status.job else None}
+    try:
+        events = cluster.items(cluster.core("events"), fieldSelector=f"involvedObject.uid={run.uid}")
+        warnings = cluster.items(cluster.core("events"), fieldSelector="type=Warning")
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return []
+    events += [event for event in warnings if event["involvedObject"].get("uid") in below - {None}]
+    for event in events:
+        event["at"] = (
+            event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
+        )
+    events.sort(key=lambda event: (event["at"][:19], event["metadata"]["resourceVersion"].zfill(20)))
+    rows = []
+    for event in events[-_MOST_EVENTS:]:
+        about = event["involvedObject"]
+        subject = "" if about.get("uid") == run.uid else f"{about.get('name')}: "
+        reason = Cell(event.get("reason"), "yellow" if event.get("type") == "Warning" else "")
+        rows.append([age(event["at"]), reason, subject + one_line(event.get("message", ""))])
+    return table(rows, "  ")

@@ -1,0 +1,51 @@
+"""What the commands that take manifest files share: their arguments, and how they report findings."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+
+from trainingrun.cli import checks
+from trainingrun.cli.document import Document
+from trainingrun.cli.errors import CliError
+from trainingrun.cli.text import one_line
+
+MAX_FINDINGS = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="YAML or JSON, a folder, or - for standard input"
+    )
+    parser.add_argument(
+        "-f",
+        "--filename",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the same, in kubectl's spelling",
+    )
+
+
+def named(args: argparse.Namespace) -> list[str]:
+    if not (names := [*args.files, *args.filename]):
+        raise CliError("name a manifest file, or - for standard input")
+    return names
+
+
+def runs_among(documents: list[Document]) -> list[Document]:
+    if runs := [document for document in documents if checks.is_ours(document.body)]:
+        return runs
+    kinds = sorted({one_line(document.body["kind"]) for document in documents})
+    hint = ". `trainingrun convert` makes one" if {"PyTorchJob", "TFJob"} & set(kinds) else ""
+    sources = ", ".join(dict.fromkeys(document.source for document in documents))
+    raise CliError(f"{sources}: no TrainingRun here, only {', '.join(kinds)}{hint}")
+
+
+def report(findings: Iterable[checks.Finding]) -> None:
+    found = list(findings)
+    if len(found) > MAX_FINDINGS:
+        found.sort(key=lambda finding: finding.severity != "error")
+    for finding in found[:MAX_FINDINGS]:
+        print(finding, file=sys.stderr)
+    if len(found) > MAX_FINDINGS:
+        print(f"... and {len(found) - MAX_FINDINGS} more", file=sys.stderr)

@@ -1,0 +1,82 @@
+"""What a cluster adds to a run, as far as the user may read it: the operator's settings and the defaults."""
+
+import base64
+import os
+from dataclasses import dataclass
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.api.defaults import check_defaults
+from trainingrun.api.faults import InvalidSpec
+from trainingrun.cli import reader
+from trainingrun.cli.cluster import ApiError, Cluster
+from trainingrun.cli.errors import CliError
+
+_OPERATOR_LABEL = "app.kubernetes.io/name=trainingrun"
+
+
+@dataclass(frozen=True)
+class Operator:
+    deployment: Obj
+    # Its TRAININGRUN_* variables, without that prefix.
+    settings: dict[str, str]
+
+    def watches(self, namespace: str) -> bool:
+        watched = self.settings.get("NAMESPACES", "").replace(",", " ").split()
+        return not watched or namespace in watched
+
+
+def readable(cluster: Cluster, path: str, **query: object) -> Obj | None:
+    """None for what is not there, and for what this user may not read."""
+    try:
+        return cluster.get(path, **query)
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return None
+
+
+def find_operator(cluster: Cluster) -> Operator | None:
+    """The one that watches this namespace, if there are several."""
+    found = readable(cluster, "/apis/apps/v1/deployments", labelSelector=_OPERATOR_LABEL) or {"items": []}
+    operators = []
+    for deployment in found["items"]:
+        variables = deployment["spec"]["template"]["spec"]["containers"][0].get("env", [])
+        settings = {
+            v["name"].removeprefix("TRAININGRUN_"): v.get("value", "").replace("$$", "$") for v in variables
+        }
+        operators.append(Operator(deployment, settings))
+    return min(operators, key=lambda operator: not operator.watches(cluster.namespace), default=None)
+
+
+def default_layers(cluster: Cluster, operator: Operator | None) -> list[Obj]:
+    """Lowest first. A sandbox's operator is no Deployment, and its settings are in the environment."""
+    own = operator.settings.get("DEFAULTS") if operator else os.environ.get("TRAININGRUN_DEFAULTS")
+    config = readable(cluster, cluster.core("configmaps", names.DEFAULTS_CONFIG_MAP)) or {}
+    texts = {"TRAININGRUN_DEFAULTS": own, names.DEFAULTS_CONFIG_MAP: config.get("data", {}).get("spec")}
+    return [defaults_from(text, source) for source, text in texts.items() if text]
+
+
+def defaults_from(text: str, source: str) -> Obj:
+    try:
+        return check_defaults(reader.fragment(text, source), source)
+    except InvalidSpec as invalid:
+        raise CliError(f"the defaults are not valid: {invalid}") from None
+
+
+def storage_keys(cluster: Cluster, storage: Obj) -> dict[str, str]:
+    secret = (
+        readable(cluster, cluster.core("secrets", storage["secretName"])) if "secretName" in storage else None
+    )
+    wanted = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    data = (secret or {}).get("data", {})
+    return {
+        key: base64.b64decode(data[key]).decode(errors="replace").strip() for key in wanted if key in data
+    }
+
+
+def storage_endpoint(storage: Obj) -> str | None:
+    """AWS's own variables win, because the address that pods use may mean nothing on this machine."""
+    return (
+        os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or storage.get("endpoint")
+    )

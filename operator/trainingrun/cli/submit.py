@@ -1,0 +1,166 @@
+"""`trainingrun submit`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from trainingrun.api.base import Obj, scalar_text
+from trainingrun.api.defaults import apply_defaults
+from trainingrun.api.merge import tidy
+from trainingrun.cli import checks, files, reader, scalars, site, writer
+from trainingrun.cli import cluster as clusters
+from trainingrun.cli.applying import apply_other, apply_run
+from trainingrun.cli.cluster import Cluster
+from trainingrun.cli.document import Document
+from trainingrun.cli.errors import CliError
+from trainingrun.cli.logs import Choice, print_logs
+from trainingrun.cli.runs import Run
+from trainingrun.cli.text import say
+from trainingrun.cli.watch import watch
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "submit",
+        description="Check manifests, then create or update their runs and any other objects in them.",
+    )
+    files.add_arguments(parser)
+    after = parser.add_mutually_exclusive_group()
+    after.add_argument("--follow", action="store_true", help="watch until the end; exit 1 if a run fails")
+    after.add_argument("--logs", action="store_true", help="the same, showing the logs instead")
+    after.add_argument("--dry-run", action="store_true", help="have the cluster check it, and store nothing")
+    parser.add_argument("--code", type=Path, metavar="DIR", help="upload this folder as the run's code")
+    parser.add_argument("--name", help="use this name instead of the manifest's")
+    parser.add_argument(
+        "-p",
+        "--parameter",
+        action="append",
+        default=[],
+        type=_parameter,
+        metavar="NAME=VALUE",
+        help="set one",
+    )
+    parser.add_argument("-o", "--output", choices=["name", "json", "yaml"], help="print what was stored")
+    clusters.add_arguments(parser)
+    parser.set_defaults(run=_run)
+
+
+def _parameter(text: str) -> tuple[str, scalars.Scalar]:
+    name, equals, typed = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"write {text!r} as NAME=VALUE, like lr=0.01")
+    # A number or boolean only where the trainer then gets exactly what was typed.
+    value = scalars.as_sent(scalars.resolve(typed))
+    return name, value if value is not None and typed not in (".inf", ".nan") and scalar_text(
+        value
+    ) == typed else typed
+
+
+def _run(args: argparse.Namespace) -> int:
+    documents = reader.read(files.named(args))
+    runs = files.runs_among(documents)
+    if args.name and len(runs) > 1:
+        raise CliError(f"--name takes one TrainingRun, and there are {len(runs)}")
+    if args.code and not args.code.is_dir():
+        raise CliError(f"--code {args.code}: not a folder")
+    for document in runs:
+        _override(document.body, args)
+    connection = clusters.connect(args)
+    homes = {id(each): connection.within(_namespace(each, args, connection)) for each in documents}
+    layers = {
+        home.namespace: site.default_layers(home, site.find_operator(home))
+        for home in {homes[id(each)].namespace: homes[id(each)] for each in runs}.values()
+    }
+    verdicts = [checks.check(each, layers[homes[id(each)].namespace], cluster_decides=True) for each in runs]
+    files.report(found for verdict in verdicts for found in verdict.findings)
+    if not all(verdict.valid for verdict in verdicts):
+        return 1
+    for each in runs if args.code else []:
+        _attach_code(homes[id(each)], each.body["spec"], layers[homes[id(each)].namespace], args)
+    # Secrets and ConfigMaps go first, so that no run starts by missing them.
+    others = [each for each in documents if not checks.is_ours(each.body)]
+    stored = [_apply(homes[id(each)], each, args) for each in (*others, *runs)]
+    if args.output in ("json", "yaml"):
+        writer.show(stored[0] if len(stored) == 1 else writer.as_list(stored), args.output)
+    if not args.follow and not args.logs:
+        return 0
+    ends = []
+    for each, body in zip(runs, stored[len(others) :], strict=True):
+        home, run = homes[id(each)], Run(body)
+        ends.append(
+            watch(home, run) if args.follow else print_logs(home, run, Choice(follow=True)).exit_status
+        )
+    return max(ends)
+
+
+def _override(body: Obj, args: argparse.Namespace) -> None:
+    if args.name and isinstance(metadata := body.setdefault("metadata", {}), dict):
+        metadata["name"] = args.name
+    spec = body.get("spec")
+    if args.parameter and isinstance(spec, dict) and isinstance(given := spec.get("parameters") or {}, dict):
+        spec["parameters"] = given | dict(args.parameter)
+
+
+def _namespace(document: Document, args: argparse.Namespace, cluster: Cluster) -> str:
+    where = f"{document.source}:{document.line_of(('metadata', 'namespace'))}"
+    if not isinstance(metadata := document.body.get("metadata"), dict):
+        raise CliError(f"{where}: metadata must be a map with a `name`")
+    written = metadata.get("namespace")
+    if written and args.namespace and written != args.namespace:
+        raise CliError(
+            f"{where}: the manifest says namespace {written!r}, and -n says {args.namespace!r}. Drop one"
+        )
+    return str(written or cluster.namespace)
+
+
+def _attach_code(cluster: Cluster, spec: Obj, layers: list[Obj], args: argparse.Namespace) -> None:
+    from trainingrun.agent.bundle import upload_folder
+    from trainingrun.agent.errors import AgentError
+
+    storage = apply_defaults(tidy(spec), layers).get("storage", {})
+    if "uri" not in storage:
+        raise CliError(
+            "--code needs somewhere to upload to. Set spec.storage.uri, or put it in the namespace's defaults"
+        )
+    if args.dry_run:
+        say(f"{args.code} is not uploaded in a dry run.")
+        return
+    # The run's own keys, if this user may read them, are the ones known to fit its store.
+    keys = site.storage_keys(cluster, storage)
+    environment = dict(os.environ)
+    try:
+        if keys:
+            os.environ.update({"AWS_SESSION_TOKEN": ""} | keys)
+        uri = upload_folder(args.code, storage["uri"], site.storage_endpoint(storage), storage.get("region"))
+    except AgentError as error:
+        hint = " AWS_ENDPOINT_URL sets the store's address as seen from this machine." * (
+            "reached" in str(error)
+        )
+        raise CliError(f"--code: {error}{hint}") from error
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+    code = spec.get("code") or {}
+    replaced = [key for key in code if key != "requirements"]
+    say(f"Code: {uri}" + (f", in place of code.{replaced[0]}" if replaced else ""))
+    spec["code"] = {key: value for key, value in code.items() if key not in replaced} | {"uri": uri}
+
+
+def _apply(cluster: Cluster, document: Document, args: argparse.Namespace) -> Obj:
+    ours = checks.is_ours(document.body)
+    try:
+        stored, outcome = (apply_run if ours else apply_other)(cluster, document.body, args.dry_run)
+    except CliError as error:
+        raise CliError(f"{document.source}:{document.line_of(())}: {error}") from error
+    kind = ".".join([stored["kind"].lower(), *stored["apiVersion"].split("/")[:-1]])
+    name = stored["metadata"]["name"]
+    if args.output in (None, "name"):
+        ending = "" if args.output else f" {outcome}" + " (dry run)" * args.dry_run
+        print(f"{kind}/{name}{ending}", flush=True)
+    if ours and outcome == "unchanged" and Run(stored).settled:
+        say(f"It has ended already. To train it again: trainingrun rerun {name}")
+    elif ours and stored["spec"].get("suspend"):
+        say(f"It is suspended. To start it: trainingrun resume {name}")
+    return stored
