@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help manifests setup test test-kubelet lint
+.PHONY: help demo manifests setup test test-kubelet lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -22,6 +22,11 @@ endef
 
 help: ## List the targets
 	@awk -F ':.*## ' 'NF == 2 && /^[a-z-]+:/ {printf "make %-14s %s\n", $$1, $$2}' Makefile
+
+# Kubeflow's own CRDs, if they lie beside the checkout.
+demo: export TRAININGRUN_KUBEFLOW_CRDS ?= $(wildcard ../shared/kubeflow/crds)
+demo: .venv/.runtime ## Train MNIST on two nodes of a throwaway local cluster
+	@exec $(BIN)/trainingrun run --local examples/demo.yaml
 
 setup: .venv/.runtime ## Make .venv, with trainingrun, the sandbox and PyTorch
 

@@ -25,6 +25,8 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     DO_NOT_TRACK="1",
 )
+if (SHARED / "kubeflow" / "crds").is_dir():
+    os.environ.setdefault("TRAININGRUN_KUBEFLOW_CRDS", str(SHARED / "kubeflow" / "crds"))
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -1,4 +1,4 @@
-"""What the operator relies on a node for. Real kubelets pass the same tests, which keeps the sandbox honest."""
+"""What the operator relies on a node for. Running these on real kubelets too keeps the sandbox honest."""
 
 import json
 from typing import Any

@@ -4,6 +4,7 @@ import fcntl
 import importlib.util
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -117,6 +118,12 @@ def _claim(layout: Layout) -> IO[str]:
     return lock
 
 
+def _make_scratch() -> str:
+    """A folder for pods. Their paths end up in shell commands and socket names: keep it short and plain."""
+    usual = os.path.realpath(tempfile.gettempdir())
+    return tempfile.mkdtemp(prefix="pods-", dir=usual if re.fullmatch(r"[\w/.-]{1,40}", usual) else "/tmp")
+
+
 @contextmanager
 def _supervised(
     layout: Layout, tools: Path, flags: list[str], settings: Mapping[str, str], announce: Announce
@@ -124,8 +131,7 @@ def _supervised(
     from trainingrun.sandbox.processes import SANDBOX_MARK
 
     with _claim(layout) as lock, layout.log("supervisor").open("ab") as log:
-        # Pods' paths end up in shell commands and socket names, so they must be short and plain.
-        state = State(secrets.token_hex(16), tempfile.mkdtemp(prefix="trun-"), "temporary" in flags)
+        state = State(secrets.token_hex(16), _make_scratch(), "temporary" in flags)
         layout.state.write_text(json.dumps(asdict(state)))
         layout.pods.symlink_to(state.scratch)
         env = {

@@ -20,6 +20,7 @@ Object = dict[str, Any]
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 WATCH_SECONDS = 300
+_DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +48,11 @@ class Kube:
     async def call(
         self, method: str, path: str, body: Object | None = None, content_type: str = "application/json"
     ) -> Object:
+        accept = _DISCOVERY if path == "/apis" else "application/json"
         data = None if body is None else json.dumps(body)
         try:
             async with self._session.request(
-                method, path, data=data, headers={"Content-Type": content_type}
+                method, path, data=data, headers={"Content-Type": content_type, "Accept": accept}
             ) as response:
                 text = await response.text()
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -67,6 +69,16 @@ class Kube:
             if error.code != 404:
                 raise
             return None
+
+    async def discovers(self, group: str, plural: str) -> bool:
+        """Whether clients that ask the server what it serves are told of this resource yet."""
+        return any(
+            resource["resource"] == plural
+            for found in (await self.call("GET", "/apis"))["items"]
+            if found["metadata"]["name"] == group
+            for version in found["versions"]
+            for resource in version.get("resources", [])
+        )
 
     async def watch(self, path: str, changed: Callable[[Object, bool], None], **query: str) -> None:
         """Call `changed(object, gone)` for every object under `path` and every change, for ever."""

@@ -1,9 +1,14 @@
 """What a sandbox keeps in its folder."""
 
 import json
+import os
 import shutil
+import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+S3_SECRET = "trainingrun-s3"
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,16 @@ class Layout:
         self.authority = self.data / "ca.crt"
         self.certificate = self.data / "tls.crt"
         self.key = self.data / "tls.key"
+        self.sockets = self.data / "sockets"  # a list of those that programs leave outside the folder
         self.tokens = self.data / "tokens.csv"
 
     def log(self, program: str) -> Path:
         return self.logs / f"{program}.log"
+
+    def environment(self) -> dict[str, str]:
+        """This process's environment after sourcing `env`."""
+        printed = subprocess.check_output(["sh", "-c", '. "$0" && env -0', self.env])
+        return dict(os.fsdecode(entry).split("=", 1) for entry in printed.split(b"\0") if entry)
 
     def read_state(self) -> State | None:
         try:
@@ -45,6 +56,9 @@ class Layout:
         state = self.read_state()
         if state is None:
             return
+        with suppress(OSError):
+            for socket in self.sockets.read_text().split():
+                Path(socket).unlink(missing_ok=True)
         for folder in (state.scratch, self.root if state.temporary else self.data):
             shutil.rmtree(folder, ignore_errors=True)
         for file in (self.env, self.kubeconfig, self.operator_kubeconfig, self.pods, self.state):

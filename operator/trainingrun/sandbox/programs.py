@@ -9,10 +9,10 @@ from pathlib import Path
 from trainingrun.sandbox.layout import Layout
 from trainingrun.sandbox.ports import LOOPBACK, Port
 
-# The others cost idle CPU, or need what host processes lack: node heartbeats and routable pod addresses.
+# The others cost idle CPU, or need what host processes lack: routable pod addresses.
 CONTROLLERS = (
     "job,garbagecollector,namespace,serviceaccount,resourcequota,podgc,ttl-after-finished,disruption,"
-    "taint-eviction-controller,clusterrole-aggregation,deployment,replicaset,"
+    "nodelifecycle,taint-eviction-controller,clusterrole-aggregation,deployment,replicaset,"
     "persistentvolume-binder,pvc-protection,pv-protection"
 )
 QUIET = {
@@ -97,7 +97,7 @@ class Programs:
             "kubelet-certificate-authority": layout.authority,
             "kubelet-client-certificate": layout.certificate,
             "kubelet-client-key": layout.key,
-            # No controller is running to lift the taint that this plugin puts on new nodes.
+            # The nodes are ready from the start; this would taint them until a controller noticed.
             "disable-admission-plugins": "TaintNodesByCondition",
             "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
             "enable-priority-and-fairness": "false",
@@ -112,6 +112,8 @@ class Programs:
     def controller_manager(self) -> Program:
         flags = self._client_flags() | {
             "controllers": CONTROLLERS,
+            "node-monitor-grace-period": "87600h",  # the nodes send no heartbeats
+            "feature-gates": "WatchListClient=false",  # needs a newer etcd
             "kube-api-qps": 200,
             "kube-api-burst": 400,
             "flex-volume-plugin-dir": self._layout.data / "volume-plugins",
@@ -139,8 +141,11 @@ class Programs:
             "volume.max": 200,
             "volume.minFreeSpace": "100MiB",
         }
-        for part in ("master", "volume", "filer", "s3"):
-            flags |= {f"{part}.port": self._ports[part], f"{part}.port.grpc": self._ports[f"{part}-grpc"]}
+        with self._layout.sockets.open("a") as sockets:
+            for part in ("master", "volume", "filer", "s3"):
+                grpc = self._ports[f"{part}-grpc"]
+                flags |= {f"{part}.port": self._ports[part], f"{part}.port.grpc": grpc}
+                print(f"/tmp/seaweedfs-{part}-grpc-{grpc}.sock", file=sockets)
         return Program("seaweedfs", self._tool("weed", flags, "server"), self.s3_keys)
 
     def mlflow(self) -> Program:

@@ -8,11 +8,11 @@ from trainingrun.api.names import DEFAULTS_CONFIG_MAP
 from trainingrun.controller.permissions import CLUSTER_RULES, LEASE_RULES, NAMESPACED_RULES
 from trainingrun.sandbox.credentials import LIFETIME
 from trainingrun.sandbox.kube import Kube, Object, core
+from trainingrun.sandbox.layout import S3_SECRET
 from trainingrun.sandbox.standin.crds import kubeflow_crds
 
 BUCKET = "trainingrun"
 REGION = "us-east-1"
-S3_SECRET = "trainingrun-s3"
 OPERATOR_NAMESPACE = "trainingrun-system"
 OPERATOR_ACCOUNT = "trainingrun-operator"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -22,6 +22,12 @@ def definitions() -> list[Object]:
     from trainingrun.api.crd import crd  # slow, so it is imported while the API server starts
 
     return [crd(), *kubeflow_crds()]
+
+
+async def install_crd(kube: Kube, crd: Object) -> None:
+    await kube.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
+    while not await kube.discovers(crd["spec"]["group"], crd["spec"]["names"]["plural"]):
+        await asyncio.sleep(0.1)
 
 
 async def create_operator_account(kube: Kube) -> str:

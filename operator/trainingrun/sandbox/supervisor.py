@@ -27,7 +27,6 @@ from trainingrun.sandbox.layout import Layout
 from trainingrun.sandbox.node import NODE_NAMES
 from trainingrun.sandbox.processes import kill_all
 from trainingrun.sandbox.programs import QUIET, Program, Programs
-from trainingrun.sandbox.standin.crds import install_crd
 
 START_SECONDS = 300
 RESTART_SECONDS = 2
@@ -182,7 +181,7 @@ class Supervisor:
         token, *_ = await asyncio.gather(
             seed.create_operator_account(kube),
             seed.create_defaults(kube, self._mlflow, self._s3, programs.s3_keys),
-            *(install_crd(kube, definition) for definition in definitions),
+            *(seed.install_crd(kube, definition) for definition in definitions),
         )
         write_kubeconfig(layout.operator_kubeconfig, layout, server, seed.OPERATOR_ACCOUNT, str(token))
         # The garbage collector looks for new kinds only twice a minute, so it starts after the CRDs.

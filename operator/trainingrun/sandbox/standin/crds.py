@@ -1,17 +1,15 @@
 """The PyTorchJob and TFJob definitions: Kubeflow's own if a folder of them is named, else minimal ones."""
 
-import asyncio
 import os
 from pathlib import Path
 
 import yaml
 
 from trainingrun.sandbox import SandboxError
-from trainingrun.sandbox.kube import Kube, Object
+from trainingrun.sandbox.kube import Object
 from trainingrun.sandbox.standin.replicas import KINDS, Kind
 
 FOLDER_VARIABLE = "TRAININGRUN_KUBEFLOW_CRDS"
-_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def kubeflow_crds() -> list[Object]:
@@ -25,16 +23,6 @@ def kubeflow_crds() -> list[Object]:
         raise SandboxError(
             f"{FOLDER_VARIABLE} must name a folder with {' and '.join(file.name for file in files)}: {error}"
         ) from error
-
-
-async def install_crd(kube: Kube, crd: Object) -> None:
-    """Apply a definition, and return once its objects are served."""
-    spec = crd["spec"]
-    path = f"{_PATH}/{crd['metadata']['name']}?fieldManager=sandbox&force=true"
-    await kube.call("PATCH", path, crd, "application/apply-patch+yaml")
-    listing = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}?limit=1"
-    while await kube.find(listing) is None:
-        await asyncio.sleep(0.1)
 
 
 def _minimal(kind: Kind) -> Object:

@@ -119,5 +119,6 @@ def pod_events(job: Job, pod: Object) -> Iterator[Event]:
             text = f"Error pod {name} container {container['name']} waiting message: {waiting['message']}"
             yield "Warning", waiting["reason"], text
     for condition in status.get("conditions", []):
-        if condition.get("reason") == "Unschedulable":
-            yield "Warning", "Unschedulable", f"Error pod {name} condition message: {condition['message']}"
+        if condition["type"] == "PodScheduled" and condition.get("message"):
+            text = f"Error pod {name} condition message: {condition['message']}"
+            yield "Warning", condition["reason"], text
