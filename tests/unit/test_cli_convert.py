@@ -91,6 +91,10 @@ def secret(name: str, key: str, **more) -> dict:
     return {"name": name, "valueFrom": {"secretKeyRef": {"name": "keys", "key": key} | more}}
 
 
+INDEX = {
+    "name": "I",
+    "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['training.kubeflow.org/replica-index']"}},
+}
 GPU = {"limits": {"nvidia.com/gpu": "2"}}
 
 
@@ -173,6 +177,7 @@ def test_a_variable_still_comes_after_the_one_that_it_refers_to():
         (pytorch({"Master": role(resources=GPU)}), "set processesPerNode"),
         (pytorch({"Master": role(args=["--host=mnist-master-0"])}), "names a pod of the job"),
         (tensorflow({"Worker": role()}, successPolicy="AllWorkers"), "successPolicy: was left out"),
+        (pytorch({"Worker": role(2, env=[INDEX])}), "now 0 for both the Master and the first worker"),
         (tensorflow({"Master": role()}), "TF_CONFIG says `chief`"),
     ],
 )

@@ -211,8 +211,12 @@ def _syntax_error(source: str, text: str, first_line: int, error: yaml.MarkedYAM
     indent = line[: len(line) - len(line.lstrip())]
     if "\t" in indent:
         fix = "Indent with spaces, not tabs"
-    elif indent.strip(" "):
-        fix = "The indentation holds a no-break space, as text copied from a web page can. Use plain spaces"
+    elif any(odd in near for near in lines[max(index - 1, 0) : index + 1] for odd in "\xa0\u3000"):
+        fix = "This line or the one above has a no-break space, as copied text can. Use plain spaces"
+    elif line.lstrip().startswith("```"):
+        fix = "Remove the Markdown fence"
+    elif any(near.lstrip().startswith(("//", "/*")) for near in lines[max(index - 1, 0) : index + 1]):
+        fix = "Remove the comment above: JSON has none, and YAML's start with #"
     elif "{{" in line:
         fix = "If this is a {{ template }}, fill it in first"
     elif "escape" in (error.problem or ""):

@@ -63,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = command_first(list(sys.argv[1:] if argv is None else argv))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # A manifest in a pipe is UTF-8 whatever the locale.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         status = _dispatch(words)
         sys.stdout.flush()

@@ -47,6 +47,8 @@ def note_hazards(job: Job) -> None:
                     text,
                     "names a pod of the job. Use MASTER_ADDR or TF_CONFIG",
                 )
+            if "replica-index" in text and job.kind == "PyTorchJob" and not job.role("Leader"):
+                once(path, text, "is now 0 for both the Master and the first worker. Use RANK")
             if "PET_RDZV_" in text:
                 once(path, text, "uses a PET_RDZV_ variable, which a run does not set. Use MASTER_ADDR")
             if (
