@@ -20,6 +20,10 @@ MAX_INLINE_BYTES = 64 * 1024
 
 SOURCE_URI = r"^(s3|https?)://[^/\s@]+(/.*)?$"
 INPUT_NAME = "^[A-Za-z][-A-Za-z0-9_]*$"
+GIT_URL = r"^(https?|git)://[^/\s@]+/\S+$"
+GIT_REF = r"^[^-\s][^\s]*$"
+PATTERN_HELP[GIT_URL] = "write it as https://host/path (SSH is not supported), and keep tokens in a Secret"
+PATTERN_HELP[GIT_REF] = "give a branch, a tag or a full commit id"
 PATTERN_HELP[SOURCE_URI] = "start it with s3://, https:// or http://, and keep passwords in a Secret"
 PATTERN_HELP[INPUT_NAME] = "start with a letter, then use letters, digits, '-' and '_'"
 
@@ -40,12 +44,12 @@ def _exactly_one(*names: str) -> tuple[str, str]:
 
 
 class Git(Model):
-    url: Annotated[str, Field(min_length=1, max_length=1024)]
-    """The repository."""
-    ref: Text | None = None
+    url: Annotated[str, Field(pattern=GIT_URL, max_length=1024)]
+    """The repository, over HTTPS, HTTP or git's own protocol."""
+    ref: Annotated[str, Field(pattern=GIT_REF, max_length=255)] | None = None
     """A commit id, branch or tag; default: the default branch. All but a commit id need `storage`, to pin them."""
     secret_name: ObjectName | None = None
-    """A Secret with the credentials for the repository."""
+    """A Secret with `token`, or with `username` and `password`."""
 
 
 _CODE_SOURCES = (
@@ -99,13 +103,13 @@ class Input(Model):
     sub_path: RelativePath | None = None
     """Only this file or folder of the source."""
     path: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
-    """Where the trainer sees the input."""
+    """The folder in which the trainer sees the input; absolute, or under the working directory."""
     unpack: Literal["None", "Auto"] = "None"
     """`Auto` unpacks a zip or tar archive. Default `None`."""
     sha256: Annotated[str, Field(pattern=SHA256)] | None = None
     """The checksum that a single file must have."""
     secret_name: ObjectName | None = None
-    """A Secret with the credentials for this source."""
+    """A Secret with AWS keys for S3; with `token`, or `username` and `password`, for HTTP(S)."""
     mode: Literal["Download", "Stream"] = "Download"
     """`Download` (default) fetches it before training; `Stream` only hands the trainer its address."""
 

@@ -1,0 +1,4 @@
+"""Runs in pods and in the CLI: moves code, inputs, checkpoints and outputs.
+
+Every pod of a run with storage starts this twice, so nothing here imports pydantic, kopf or kubernetes.
+"""

@@ -1,0 +1,158 @@
+"""Gathers all pods' outputs under one prefix, and writes run.json last.
+
+The leader uploads straight to output/. Any other pod uploads to parts/<attempt>/<replica>/ and then posts a
+list of its files; whoever writes the record copies those that lose no clash into output/. So the leader's
+file wins whoever finishes first, with no need for conditional writes, which some stores lack.
+
+The leader waits a short while for the others. A pod that ends later finds the record and adds itself.
+"""
+
+import json
+import logging
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from trainingrun.agent.errors import AgentError, NotFound
+from trainingrun.agent.files import MAX_FILES, first_claims, human_size, walk
+from trainingrun.agent.parallel import each
+from trainingrun.agent.record import Record, dump_record, read_record
+from trainingrun.agent.store import WIDTH, Store, Stored
+from trainingrun.agent.transfer import Content, upload_all
+from trainingrun.api.agent_plan import OUTPUT_FOLDER, RECORD_FILE, Plan
+
+log = logging.getLogger(__name__)
+PEER_WAIT_SECONDS = 20.0
+DELIVERED, STOPPED, FAILED = "Delivered", "Stopped", "Failed"
+
+
+@dataclass(frozen=True)
+class Part:
+    outcome: str
+    files: dict[str, Content]
+    skipped: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    files: list[str]
+    complete: bool
+
+
+class Outputs:
+    def __init__(self, store: Store, prefix: str, plan: Plan, replica: str) -> None:
+        self._store = store
+        self._prefix = prefix
+        self._plan = plan
+        self._replica = replica
+        self._parts = f"{prefix}parts/{plan.attempt}/"
+
+    def deliver(self, folder: Path, facts: dict[str, Any], wait: float) -> Delivery:
+        """`facts` go into the record. `wait` bounds the leader's wait for its peers."""
+        tree = walk(folder)
+        for name, why in tree.skipped.items():
+            log.warning("The output %s is left out: it is %s.", name, why)
+        leading = self._replica == self._plan.leader
+        target = self._prefix + OUTPUT_FOLDER if leading else f"{self._parts}{self._replica}/"
+        waited_enough = time.monotonic() + wait
+        mine = Part(DELIVERED, upload_all(self._store, tree.files, target), tree.skipped)
+        size = human_size(sum(content.size for content in mine.files.values()))
+        log.info("Uploaded %d output file(s), %s.", len(mine.files), size)
+        if leading:
+            return self._lead(mine, facts, waited_enough)
+        self._post(self._replica, mine)
+        if record := self._record():
+            self._publish(record.document, record.files)
+        return Delivery(list(mine.files), complete=False)
+
+    def withdraw(self, outcome: str) -> None:
+        """Tells the leader not to wait for this pod."""
+        self._post(self._replica, Part(outcome, {}, {}))
+        if outcome == FAILED and self._record():
+            self._store.delete(self._prefix + RECORD_FILE)
+
+    def _lead(self, mine: Part, facts: dict[str, Any], waited_enough: float) -> Delivery:
+        if self._plan.attempt > 1:
+            self._remove_leftovers(mine)
+        fields = {**self._plan.record, **facts, "createdAt": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+        if not self._plan.peers:
+            self._write(fields, {self._replica: mine}, mine.files)
+            return Delivery(list(mine.files), complete=True)
+        self._post(self._replica, mine)
+        pause = 0.1
+        while set(self._plan.peers) - self._posted() and time.monotonic() < waited_enough:
+            time.sleep(pause := min(pause * 1.5, 1))
+        return self._publish(fields, mine.files)
+
+    def _publish(self, fields: dict[str, Any], placed: dict[str, Content]) -> Delivery:
+        """Looks again after each write, so that pods which publish at the same time end on the same record."""
+        parts: dict[str, Part] = {}
+        while new := sorted(self._posted() - parts.keys()):
+            parts |= zip(new, each(self._read, new, WIDTH), strict=True)
+            if failed := [replica for replica, part in parts.items() if part.outcome == FAILED]:
+                self._store.delete(self._prefix + RECORD_FILE)
+                raise AgentError(f"No {RECORD_FILE} was written, because the trainer in {failed[0]} failed.")
+            order = [r for r in dict.fromkeys([self._plan.leader, *self._plan.peers, *parts]) if r in parts]
+            owners = first_claims(dict.fromkeys(parts[replica].files, replica) for replica in order)
+            files = {name: parts[owner].files[name] for name, owner in owners.items()}
+            try:
+                self._place({name: owners[name] for name in files if placed.get(name) != files[name]}, files)
+            except NotFound:
+                # Another pod has published everything and cleared the parts away.
+                if (record := self._record()) and set(parts) <= set(record.section("replicas")):
+                    return Delivery(list(record.files), complete=True)
+                raise
+            self._write(fields, parts, files)
+            placed = files
+        complete = set(self._plan.peers) <= parts.keys()
+        if complete:
+            others = [replica for replica in parts if replica != self._plan.leader]
+            self._discard([f"{self._parts}{r}/{name}" for r in others for name in parts[r].files])
+        return Delivery(list(placed), complete)
+
+    def _place(self, owners: dict[str, str], files: dict[str, Content]) -> None:
+        def copy(name: str) -> None:
+            source = Stored(f"{self._parts}{owners[name]}/{name}", files[name].size)
+            self._store.copy(source, self._prefix + OUTPUT_FOLDER + name)
+
+        each(copy, list(owners), WIDTH)
+
+    def _write(self, fields: dict[str, Any], parts: dict[str, Part], files: dict[str, Content]) -> None:
+        replicas = dict.fromkeys([self._plan.leader, *self._plan.peers], "Missing")
+        replicas |= {replica: part.outcome for replica, part in parts.items()}
+        skipped = {name: why for part in parts.values() for name, why in part.skipped.items()}
+        content = dump_record({**fields, "replicas": replicas, "skipped": skipped}, files)
+        self._store.write(self._prefix + RECORD_FILE, content)
+        log.info("Wrote %s.", self._store.uri(self._prefix + RECORD_FILE))
+
+    def _remove_leftovers(self, mine: Part) -> None:
+        """Model servers read the output folder without the record, so an earlier attempt's files must go."""
+        folder = self._prefix + OUTPUT_FOLDER
+        held = self._store.list(folder, 10 * MAX_FILES)
+        self._discard([item.key for item in held if item.key.removeprefix(folder) not in mine.files])
+
+    def _discard(self, keys: list[str]) -> None:
+        try:
+            each(self._store.delete, keys, WIDTH)
+        except AgentError as error:
+            log.warning("Files that are no longer needed stay in storage: %s", error)
+
+    def _record(self) -> Record | None:
+        try:
+            record = read_record(self._store, self._prefix)
+        except NotFound:
+            return None
+        return record if record.section("run").get("attempt") == self._plan.attempt else None
+
+    def _post(self, replica: str, part: Part) -> None:
+        self._store.write(f"{self._parts}{replica}.json", json.dumps(vars(part)).encode())
+
+    def _posted(self) -> set[str]:
+        listed = self._store.list(self._parts, MAX_FILES, shallow=True)
+        return {item.key.removeprefix(self._parts).removesuffix(".json") for item in listed}
+
+    def _read(self, replica: str) -> Part:
+        raw = json.loads(self._store.read(f"{self._parts}{replica}.json"))
+        return Part(raw["outcome"], {name: Content(*c) for name, c in raw["files"].items()}, raw["skipped"])

@@ -1,0 +1,38 @@
+"""A parallel map that stops at the first failure and holds no queue of futures."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def each(work: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
+    """Results come in the order of `items`. The threads are daemons, so a deadline can abandon them."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    results: dict[int, R] = {}
+    failures: list[Exception] = []
+    indexes = iter(range(len(items)))
+    turn = threading.Lock()
+
+    def drain() -> None:
+        while not failures:
+            with turn:
+                index = next(indexes, None)
+            if index is None:
+                return
+            try:
+                results[index] = work(items[index])
+            except Exception as error:
+                failures.append(error)
+
+    threads = [threading.Thread(target=drain, daemon=True) for _ in range(min(width, len(items)))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0]
+    return [results[index] for index in range(len(items))]
