@@ -115,7 +115,7 @@ def test_a_second_sandbox_runs_beside_the_first_and_down_leaves_nothing(cluster:
     eventually(lambda: second.kubectl("logs", "p", check=False).stdout, "the pod's detached process")
 
     desk.run(*TRAININGRUN, "sandbox", "down", "--dir", folder)
-    eventually(lambda: not desk.leftovers(), "the supervisor to exit", timeout=10)
+    assert desk.leftovers() == []
     assert sorted(path.name for path in folder.iterdir()) == ["logs", "sandbox.lock"]
     assert len(cluster.kube.list("nodes")) >= 2
     assert "No sandbox" in desk.run(*TRAININGRUN, "sandbox", "down", "--dir", folder)

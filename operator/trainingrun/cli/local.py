@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 from trainingrun.api.base import Obj
 from trainingrun.api.names import DEFAULTS_CONFIG_MAP
 from trainingrun.cli import checks, files, reader
-from trainingrun.cli.cluster import Cluster, runs_path
+from trainingrun.cli.applying import apply_run
+from trainingrun.cli.cluster import Cluster
 from trainingrun.cli.errors import CliError
 from trainingrun.cli.local_follow import Follower
 from trainingrun.cli.sandbox import Progress
@@ -101,7 +102,7 @@ class _Local:
                 listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": needed})
                 self.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=listed)
         return [
-            self.cluster.send("POST", runs_path(_namespace(run)), run, fieldValidation="Strict")
+            apply_run(self.cluster.within(_namespace(run)), run, dry_run=False)[0]
             for run in objects
             if checks.is_ours(run)
         ]

@@ -69,10 +69,8 @@ class Follower:
         if "phase" not in status:
             return
         metrics = list(status.get("tracking", {}).get("metrics", {}).items())[:MAX_METRICS]
-        if (
-            self._is_news(run, "metrics", text := " ".join(f"{key}={value}" for key, value in metrics))
-            and text
-        ):
+        text = " ".join(f"{key}={float(value):.5g}" for key, value in metrics)
+        if self._is_news(run, "metrics", text) and text:
             self._progress(one_line(f"{name}: metrics {text}"))
         state = f"{status['phase']} ({status.get('reason')}): {status.get('message', '')}"
         if self._is_news(run, "state", state):

@@ -33,9 +33,8 @@ def up(root: Path, announce: Announce, *, operator: bool = True, stand_in: bool 
     _check_machine()
     layout = Layout(root)
     flags = ["operator"] * operator + ["stand-in"] * stand_in
-    with _supervised(layout, ensure_tools(announce=announce), flags, {}, announce) as lifeline:
-        lifeline.write(b"x")
-    return layout
+    with _supervised(layout, ensure_tools(announce=announce), flags, {}, announce):
+        return layout
 
 
 @contextmanager
@@ -44,11 +43,8 @@ def temporary(announce: Announce, settings: Mapping[str, str]) -> Iterator[Layou
     _check_machine()
     tools = ensure_tools(announce=announce)
     layout = Layout(Path(tempfile.mkdtemp(prefix="trainingrun-")))
-    try:
-        with _supervised(layout, tools, ["operator", "stand-in", "temporary"], settings, announce):
-            yield layout
-    finally:
-        down(layout.root)
+    with _supervised(layout, tools, ["operator", "stand-in", "temporary"], settings, announce):
+        yield layout
 
 
 def down(root: Path) -> bool:
@@ -127,7 +123,8 @@ def _make_scratch() -> str:
 @contextmanager
 def _supervised(
     layout: Layout, tools: Path, flags: list[str], settings: Mapping[str, str], announce: Announce
-) -> Iterator[IO[bytes]]:
+) -> Iterator[None]:
+    """Enter once the sandbox is ready. A temporary one, or one that never was, ends with the block."""
     from trainingrun.sandbox.processes import SANDBOX_MARK
 
     with _claim(layout) as lock, layout.log("supervisor").open("ab") as log:
@@ -156,13 +153,16 @@ def _supervised(
         lock.write(str(supervisor.pid))
     assert supervisor.stdin and supervisor.stdout
     with supervisor.stdin, supervisor.stdout:
+        lives_on = False
         try:
             _follow(supervisor.stdout, layout, announce)
-        except BaseException:
-            down(layout.root)
-            supervisor.wait()
-            raise
-        yield supervisor.stdin
+            if not state.temporary:
+                lives_on = bool(supervisor.stdin.write(b"x"))
+            yield
+        finally:
+            if not lives_on:
+                down(layout.root)
+                supervisor.wait()
 
 
 def _follow(reports: IO[bytes], layout: Layout, announce: Announce) -> None:

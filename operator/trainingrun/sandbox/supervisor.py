@@ -38,6 +38,10 @@ def report(**message: str) -> None:
         os.write(sys.stdout.fileno(), json.dumps(message).encode() + b"\n")
 
 
+def _kill_descendants() -> None:
+    kill_all(lambda: psutil.Process().children(recursive=True))
+
+
 class Supervisor:
     def __init__(self, layout: Layout, tools: Path, operator: bool, stand_in: bool) -> None:
         self._layout = layout
@@ -65,6 +69,7 @@ class Supervisor:
         starting.cancel()
         print(cause, file=sys.stderr)
         report(error=cause)
+        _kill_descendants()  # now, because closing the loop may wait for a slow import
 
     def _end(self, cause: str) -> None:
         if not self._ended.done():
@@ -98,7 +103,8 @@ class Supervisor:
                 log = self._layout.log(program.name)
                 tail = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
                 cause = f"{program.name} exited with {process.returncode}; {log} ends:\n{tail}"
-                if self._ready and program.name != "nodes":  # the nodes alone keep their state in memory
+                # The nodes alone keep their state in memory.
+                if self._ready and not self._ended.done() and program.name != "nodes":
                     print(cause, file=sys.stderr)
                     asyncio.get_running_loop().call_later(RESTART_SECONDS, self._spawn, program)
                 else:
@@ -225,7 +231,7 @@ def main(root: str, tools: str, *flags: str) -> None:
     finally:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
-        kill_all(lambda: psutil.Process().children(recursive=True))
+        _kill_descendants()
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

@@ -126,7 +126,7 @@ class Container:
                 try:
                     launch = await self._around.prepare(self.spec)
                     return None if self._stopping.is_set() else launch
-                except (NotYet, ApiError, OSError) as cause:
+                except (NotYet, ApiError, OSError, ValueError) as cause:
                     reason, message = "CreateContainerConfigError", str(cause)
             state = {"waiting": {"reason": reason, "message": message}}
             if state != self.status["state"]:

@@ -12,8 +12,8 @@ from trainingrun.sandbox.ports import LOOPBACK
 
 CAPACITY = {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "100Gi", "pods": "250"}
 _SCALES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "k": 1e3}
-_SCALES |= {unit: 1000**power for power, unit in enumerate("MGTP", 2)}
-_SCALES |= {f"{unit}i": 1024**power for power, unit in enumerate("KMGTP", 1)}
+_SCALES |= {unit: 1000**power for power, unit in enumerate("MGTPE", 2)}
+_SCALES |= {f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)}
 
 
 class NotYet(Exception):
@@ -21,7 +21,7 @@ class NotYet(Exception):
 
 
 def quantity(text: str) -> float:
-    number = text.rstrip("numkKMGTPi")
+    number = text.rstrip("numkKMGTPEi")
     return float(number) * _SCALES.get(text[len(number) :], 1)
 
 
@@ -48,7 +48,9 @@ class Sources:
         if reference := source.get("resourceFieldRef"):
             spec = self._pod["spec"]
             name = reference.get("containerName") or container
-            owner = next(c for c in spec["containers"] + spec.get("initContainers", []) if c["name"] == name)
+            owner = {c["name"]: c for c in spec["containers"] + spec.get("initContainers", [])}.get(name)
+            if owner is None:
+                raise NotYet(f"container {name} not found")
             side, resource = reference["resource"].split(".", 1)
             fallback = CAPACITY.get(resource, "0") if side == "limits" else "0"
             amount = quantity(owner.get("resources", {}).get(side, {}).get(resource, fallback))
@@ -86,6 +88,8 @@ class Sources:
                 elif not ref.get("optional"):
                     namespace = self._pod["metadata"]["namespace"]
                     raise NotYet(f"couldn't find key {ref['key']} in {kind} {namespace}/{ref['name']}")
+            elif not source.keys() & {"fieldRef", "resourceFieldRef"}:
+                raise NotYet(f"the sandbox's nodes cannot read {entry['name']} from {', '.join(source)}")
             else:
                 env[entry["name"]] = self.field(source, container["name"])
         return env
