@@ -24,8 +24,6 @@ def test_two_nodes_learn_mnist_and_status_says_what_mlflow_holds(ns, framework, 
             "nodes": 2,
             "parameters": {"epochs": 5, "lr": 0.1, "batch-size": 100},
             "gates": [{"metric": "accuracy", "min": 0.9}],
-            # Nothing keeps the output here, and exporting the model costs more than training it.
-            "env": [{"name": "TRAININGRUN_OUTPUT_DIR", "value": ""}],
         }
     )
     status = run.wait("Succeeded", "Completed", timeout=400)

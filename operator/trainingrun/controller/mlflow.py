@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
+from trainingrun.api.agent_plan import OUTPUT_FOLDER
 from trainingrun.api.mlflow import CREDENTIAL_VARIABLES, Tracking
 from trainingrun.api.results import Problem, Reading
 from trainingrun.controller.cache import Key
@@ -106,7 +107,7 @@ class Mlflow:
         registration = Registration(
             *(wanted.name, wanted.alias, wanted.path, wanted.description, wanted.tags),
             revision_key=errand.revision_key,
-            output_uri=output.uri if output else None,
+            output_uri=output.uri + OUTPUT_FOLDER if output else None,
             output_paths=tuple(output.paths) if output else (),
             output_complete=output.complete if output else True,
         )
