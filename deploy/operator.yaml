@@ -28,13 +28,6 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups:
-    - apiextensions.k8s.io
-    resources:
-    - customresourcedefinitions
-    verbs:
-    - list
-    - watch
-  - apiGroups:
     - ""
     resourceNames:
     - kube-system
@@ -61,7 +54,9 @@ rules:
     - get
     - list
     - watch
+    - create
     - patch
+    - delete
   - apiGroups:
     - trainingrun.dev
     resources:
@@ -118,17 +113,14 @@ rules:
     - services
     verbs:
     - create
-    - delete
   - apiGroups:
     - ""
     resources:
     - configmaps
     verbs:
-    - get
     - list
     - watch
     - create
-    - delete
   - apiGroups:
     - ""
     resources:

@@ -74,8 +74,11 @@ start_nodes() {
   # A child of the caller's cgroup in each hierarchy, so the caller's limits still apply.
   while read -r dir _; do
     parent=$dir$(awk -F: -v c="${dir##*/}" '$2 == c || $2 == "name=" c {print $3}' /proc/self/cgroup)
-    new_cgroup "${parent%/}/cluster-$API_PORT"
-    echo "${parent%/}/cluster-$API_PORT" >>"$S/cgroups"
+    cgroup=${parent%/}/cluster-$API_PORT
+    new_cgroup "$cgroup"
+    echo "$cgroup" >>"$S/cgroups"
+    # By default the whole cluster would get no more of a busy CPU than any one process beside it.
+    [[ ! -e $dir/cpu.shares ]] || echo 8192 >"$cgroup/cpu.shares"
   done < <(hierarchies)
   "$PYTHON" "$HERE/images.py" mounts "$TOOLS" "$S/signals" >"$S/mounts.json"
   if jq -r '.[].source' "$S/mounts.json" | grep -E '^/(run|var/lib|var/log)/'; then
@@ -108,7 +111,9 @@ start_stand_in() {
   [[ ! -d $crds ]] || export TRAININGRUN_KUBEFLOW_CRDS=$crds
   "$PYTHON" -m trainingrun.sandbox.standin --print-crds | kubectl apply --server-side -f - >/dev/null
   kubectl wait --for=condition=Established crd/pytorchjobs.kubeflow.org crd/tfjobs.kubeflow.org >/dev/null
-  on_node setsid --fork "$PYTHON" -m trainingrun.sandbox.standin </dev/null &>"$S/stand-in.log"
+  # Kubeflow holds workers back until the master's name resolves, which it no longer does once the master has
+  # exited. Real trainers wait for each other, but the one-line scripts of many tests do not.
+  on_node setsid --fork "$PYTHON" -m trainingrun.sandbox.standin --init-command=true </dev/null &>"$S/stand-in.log"
 }
 
 install_operator() {

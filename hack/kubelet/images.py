@@ -35,8 +35,6 @@ SCRIPTS = {
     "torchrun": 'exec python -m torch.distributed.run "$@"',
     "mlflow": 'exec python -m mlflow "$@"',
     "pip": 'exec python -m pip "$@"',
-    # For Kubeflow's init container. Debian's busybox fails on a name that only the search list resolves.
-    "nslookup": 'exec getent hosts "$1"',
 }
 
 

@@ -1,5 +1,6 @@
 """Waiting on a condition."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Far more than anything needs on an idle machine: a deadline is only there to end a failing test.
-DEADLINE = 180.0
+DEADLINE = float(os.environ.get("TRAININGRUN_TEST_DEADLINE", "180"))
 
 
 def eventually(

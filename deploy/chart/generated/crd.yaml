@@ -71,7 +71,7 @@ spec:
                 - TensorFlow
                 type: string
               image:
-                description: The trainer's image.
+                description: The trainer's image. Required, unless every step names its own.
                 maxLength: 1024
                 pattern: ^\S+$
                 type: string
@@ -217,19 +217,21 @@ spec:
                   git:
                     properties:
                       url:
-                        description: The repository.
+                        description: The repository, over HTTPS, HTTP or git's own protocol.
                         maxLength: 1024
-                        minLength: 1
+                        pattern: ^(https?|git)://[^/\s@]+/\S+$
                         type: string
                       ref:
-                        x-kubernetes-preserve-unknown-fields: true
+                        maxLength: 255
+                        pattern: ^[^-\s][^\s]*$
+                        type: string
                         description: 'A commit id, branch or tag; default: the default branch. All but a commit
                           id need `storage`, to pin them.'
                       secretName:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
-                        description: A Secret with the credentials for the repository.
+                        description: A Secret with `token`, or with `username` and `password`.
                     required:
                     - url
                     type: object
@@ -272,6 +274,11 @@ spec:
                       pattern: ^(s3|https?)://[^/\s@]+(/.*)?$
                       type: string
                       description: An S3 object or prefix, or an HTTP(S) address.
+                    step:
+                      maxLength: 40
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      description: An earlier step of the pipeline, whose output this is. It implies `after`.
                     run:
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -286,7 +293,8 @@ spec:
                       maxLength: 1024
                       minLength: 1
                       type: string
-                      description: Where the trainer sees the input.
+                      description: The folder in which the trainer sees the input; absolute, or under the working
+                        directory.
                     unpack:
                       description: '`Auto` unpacks a zip or tar archive. Default `None`.'
                       enum:
@@ -301,7 +309,8 @@ spec:
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
-                      description: A Secret with the credentials for this source.
+                      description: A Secret with AWS keys for S3; with `token`, or `username` and `password`, for
+                        HTTP(S).
                     mode:
                       description: '`Download` (default) fetches it before training; `Stream` only hands the trainer
                         its address.'
@@ -313,8 +322,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of uri, run
-                    rule: '[has(self.uri), has(self.run)].filter(set, set).size() == 1'
+                  - message: set exactly one of uri, step, run
+                    rule: '[has(self.uri), has(self.step), has(self.run)].filter(set, set).size() == 1'
                 maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
@@ -609,6 +618,11 @@ spec:
                       own identity.'
                 type: object
                 description: The S3 store for checkpoints and outputs.
+              clusterName:
+                maxLength: 63
+                type: string
+                description: 'Another cluster to run on, one that the administrator registered for this namespace.
+                  Empty: this one.'
               retry:
                 properties:
                   maxFailures:
@@ -700,12 +714,6 @@ spec:
                   rule: '!has(self.alias) || !self.alias.matches(''^(?i)(latest|v[0-9]+)$'')'
                 description: Adds the model to the MLflow Model Registry, once for each revision, after the gates
                   pass.
-              suspend:
-                description: Frees the pods. The run resumes from its checkpoint when this is false again.
-                type: boolean
-              cancel:
-                description: Ends the run.
-                type: boolean
               updatePolicy:
                 description: Whether a new revision waits for the running attempt (`Wait`, default) or replaces
                   it (`Restart`).
@@ -718,13 +726,824 @@ spec:
                 pattern: ^([0-9]{1,8}(d|h|m|s))+$
                 type: string
                 description: How long after the end to delete the job and its pods. The TrainingRun stays.
-            required:
-            - image
+              suspend:
+                description: Frees the pods. The run resumes from its checkpoint when this is false again.
+                type: boolean
+              cancel:
+                description: Ends the run.
+                type: boolean
+              steps:
+                description: A pipeline. An edit runs the edited step again, with all that follows it.
+                items:
+                  description: One run of a pipeline. It inherits the top level, but for `inputs`, `gates`, `register`
+                    and `timeout`.
+                  properties:
+                    framework:
+                      description: '`PyTorch` (default) or `TensorFlow`.'
+                      enum:
+                      - PyTorch
+                      - TensorFlow
+                      type: string
+                    image:
+                      description: The trainer's image. Required, unless every step names its own.
+                      maxLength: 1024
+                      pattern: ^\S+$
+                      type: string
+                    command:
+                      description: As in a container.
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    args:
+                      description: As in a container.
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    workingDir:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: As in a container. With `code`, a relative path is taken from the code's folder.
+                    env:
+                      description: As in a container.
+                      items:
+                        properties:
+                          name:
+                            description: The variable's name.
+                            maxLength: 253
+                            pattern: ^[ -<>-~]+$
+                            type: string
+                          value:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: Its value. `$(OTHER)` expands as in a container.
+                          valueFrom:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: Where to read its value, as in a container.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                    parameters:
+                      description: Strings, numbers and booleans, appended after `args` as sorted `--name=value`
+                        arguments.
+                      maxProperties: 200
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                    parameterStyle:
+                      description: '`None` appends nothing; the trainer then reads `TRAININGRUN_PARAMETERS`. Default
+                        `Flags`.'
+                      enum:
+                      - Flags
+                      - None
+                      type: string
+                    nodes:
+                      description: The leader plus its workers. Default 1.
+                      maximum: 1000
+                      minimum: 1
+                      type: integer
+                    processesPerNode:
+                      description: PyTorch processes in each pod. Default 1; more need a launcher such as `torchrun`.
+                      maximum: 1024
+                      minimum: 1
+                      type: integer
+                    roles:
+                      description: What differs for the leader or the workers, and TensorFlow's extra roles.
+                      items:
+                        properties:
+                          name:
+                            description: '`Leader`, `Worker`, or for TensorFlow `PS` or `Evaluator`.'
+                            enum:
+                            - Leader
+                            - Worker
+                            - PS
+                            - Evaluator
+                            type: string
+                          replicas:
+                            maximum: 10000
+                            minimum: 0
+                            type: integer
+                            description: Pods of a PS or Evaluator role, on top of `nodes`; default 1. A TensorFlow
+                              Leader may have 0.
+                          resources:
+                            properties:
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: 'What the scheduler reserves, such as `{cpu: 0.5, memory: 2Gi}`.'
+                                type: object
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: What the trainer may use at most. Devices that no GPU class covers
+                                  go here.
+                                type: object
+                            type: object
+                            description: Merged over the run's `resources`.
+                          gpu:
+                            properties:
+                              count:
+                                description: Cards, or slices of one, on each node. Default 1; 0 asks for none.
+                                maximum: 128
+                                minimum: 0
+                                type: integer
+                              class:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                                description: 'How the cluster hands out GPUs, such as `nvidia`, `mig-1g.5gb`, `hami`
+                                  or `kiwi`. Default: the cluster''s.'
+                              memory:
+                                x-kubernetes-preserve-unknown-fields: true
+                                description: Memory on each card, such as `8Gi`, for classes that share cards by
+                                  memory.
+                              computePercent:
+                                maximum: 100
+                                minimum: 1
+                                type: integer
+                                description: Share of each card's compute, for classes that can limit it.
+                            type: object
+                            description: Replaces the run's `gpu`. A PS gets no GPU unless it asks here.
+                          podTemplate:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: Merged after the run's `podTemplate`.
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set nodes to count workers; replicas is for PS and Evaluator
+                          rule: self.name != 'Worker' || !has(self.replicas)
+                        - message: a Leader has replicas 1, or 0 to make all TensorFlow nodes workers
+                          rule: self.name != 'Leader' || !has(self.replicas) || self.replicas <= 1
+                      maxItems: 4
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                    code:
+                      properties:
+                        uri:
+                          maxLength: 4096
+                          pattern: ^(s3|https?)://[^/\s@]+(/.*)?$
+                          type: string
+                          description: A zip or tar archive, in S3 or on the web.
+                        git:
+                          properties:
+                            url:
+                              description: The repository, over HTTPS, HTTP or git's own protocol.
+                              maxLength: 1024
+                              pattern: ^(https?|git)://[^/\s@]+/\S+$
+                              type: string
+                            ref:
+                              maxLength: 255
+                              pattern: ^[^-\s][^\s]*$
+                              type: string
+                              description: 'A commit id, branch or tag; default: the default branch. All but a commit
+                                id need `storage`, to pin them.'
+                            secretName:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A Secret with `token`, or with `username` and `password`.
+                          required:
+                          - url
+                          type: object
+                          description: A git repository.
+                        configMapName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A ConfigMap whose keys are the files.
+                        files:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxProperties: 100
+                          type: object
+                          description: Inline files by path; 100 files and 64 KiB at most.
+                        requirements:
+                          description: Packages that pip installs, in the run's own image, before training.
+                          items:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          maxItems: 200
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set only one of uri, git, configMapName, files
+                        rule: '[has(self.uri), has(self.git), has(self.configMapName)].filter(set, set).size() <=
+                          1'
+                      description: Code to put in the working directory, so that no image has to be built.
+                    inputs:
+                      description: Data that is fetched before training.
+                      items:
+                        properties:
+                          name:
+                            description: The trainer finds the input in `TRAININGRUN_INPUT_<NAME>`.
+                            maxLength: 40
+                            pattern: ^[A-Za-z][-A-Za-z0-9_]*$
+                            type: string
+                          uri:
+                            maxLength: 4096
+                            pattern: ^(s3|https?)://[^/\s@]+(/.*)?$
+                            type: string
+                            description: An S3 object or prefix, or an HTTP(S) address.
+                          step:
+                            maxLength: 40
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                            description: An earlier step of the pipeline, whose output this is. It implies `after`.
+                          run:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A TrainingRun of this namespace. This run waits for it to succeed, and
+                              takes its output.
+                          subPath:
+                            maxLength: 1024
+                            type: string
+                            description: Only this file or folder of the source.
+                          path:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The folder in which the trainer sees the input; absolute, or under the
+                              working directory.
+                          unpack:
+                            description: '`Auto` unpacks a zip or tar archive. Default `None`.'
+                            enum:
+                            - None
+                            - Auto
+                            type: string
+                          sha256:
+                            pattern: ^[0-9a-fA-F]{64}$
+                            type: string
+                            description: The checksum that a single file must have.
+                          secretName:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A Secret with AWS keys for S3; with `token`, or `username` and `password`,
+                              for HTTP(S).
+                          mode:
+                            description: '`Download` (default) fetches it before training; `Stream` only hands the
+                              trainer its address.'
+                            enum:
+                            - Download
+                            - Stream
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of uri, step, run
+                          rule: '[has(self.uri), has(self.step), has(self.run)].filter(set, set).size() == 1'
+                      maxItems: 32
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                    volumes:
+                      description: As in a pod.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    volumeMounts:
+                      description: As in a container.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    sidecars:
+                      description: Containers that start before the trainer, see its inputs, and stop after it.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    podTemplate:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: '`{metadata, spec}` of a pod, merged last. The main container is called `trainer`.'
+                    rerun:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Any text. Change it to train again.
+                    engine:
+                      enum:
+                      - TrainingOperator
+                      - Job
+                      type: string
+                      description: '`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is installed.'
+                    resources:
+                      properties:
+                        requests:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: 'What the scheduler reserves, such as `{cpu: 0.5, memory: 2Gi}`.'
+                          type: object
+                        limits:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: What the trainer may use at most. Devices that no GPU class covers go here.
+                          type: object
+                      type: object
+                      description: CPU and memory for each trainer.
+                    sharedMemory:
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: 'The size of `/dev/shm`, which counts as the pod''s memory. Default: its memory
+                        limit.'
+                    gpu:
+                      properties:
+                        count:
+                          description: Cards, or slices of one, on each node. Default 1; 0 asks for none.
+                          maximum: 128
+                          minimum: 0
+                          type: integer
+                        class:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: 'How the cluster hands out GPUs, such as `nvidia`, `mig-1g.5gb`, `hami` or
+                            `kiwi`. Default: the cluster''s.'
+                        memory:
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Memory on each card, such as `8Gi`, for classes that share cards by memory.
+                        computePercent:
+                          maximum: 100
+                          minimum: 1
+                          type: integer
+                          description: Share of each card's compute, for classes that can limit it.
+                      type: object
+                      description: GPUs for each node.
+                    placement:
+                      properties:
+                        colocate:
+                          properties:
+                            topologyKey:
+                              description: 'The node label that defines a place. Default: the host name.'
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            mode:
+                              description: '`Required` (default) waits for room; `Preferred` starts anyway.'
+                              enum:
+                              - Required
+                              - Preferred
+                              type: string
+                            group:
+                              maxLength: 63
+                              pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                              type: string
+                              description: 'Runs of this namespace that name one group share a place. Default: this
+                                run''s own pods.'
+                          type: object
+                          description: Keep pods together, through pod affinity.
+                        spread:
+                          properties:
+                            topologyKey:
+                              description: 'The node label that defines a place. Default: the host name.'
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            mode:
+                              description: '`Required` (default) waits for room; `Preferred` starts anyway.'
+                              enum:
+                              - Required
+                              - Preferred
+                              type: string
+                          type: object
+                          description: Keep this run's pods apart, through pod anti-affinity.
+                        nodeSelector:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Node labels to require.
+                          type: object
+                        tolerations:
+                          description: As in a pod.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        affinity:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: As in a pod; `colocate` and `spread` add to it.
+                        queueName:
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                          description: 'The queue to wait in: Kueue''s, or Volcano''s or KAI''s when that is the
+                            scheduler.'
+                        schedulerName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: As in a pod.
+                        priorityClassName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: As in a pod.
+                      type: object
+                      description: Where and when pods run.
+                    credentials:
+                      description: Secrets for the trainer, as variables or files.
+                      items:
+                        properties:
+                          secretName:
+                            description: A Secret in the run's namespace. Alone, it makes every key a variable.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          env:
+                            description: 'Only these keys, as `{VARIABLE: key}`.'
+                            type: object
+                            additionalProperties:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          mountPath:
+                            maxLength: 1024
+                            pattern: ^/
+                            type: string
+                            description: A folder in which every key is a read-only file.
+                        required:
+                        - secretName
+                        type: object
+                      maxItems: 32
+                      type: array
+                    imagePullPolicy:
+                      enum:
+                      - Always
+                      - IfNotPresent
+                      - Never
+                      type: string
+                      description: As in a container.
+                    imagePullSecrets:
+                      description: As in a pod.
+                      items:
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    serviceAccountName:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                      description: As in a pod.
+                    podMetadata:
+                      properties:
+                        labels:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Labels for every pod.
+                          type: object
+                        annotations:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Annotations for every pod.
+                          type: object
+                      type: object
+                      description: Labels and annotations for the pods. Those of the TrainingRun itself are never
+                        copied.
+                    tracking:
+                      properties:
+                        uri:
+                          maxLength: 1024
+                          pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
+                          type: string
+                          description: The MLflow server. The operator reads it only if the administrator allows
+                            its origin.
+                        experiment:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The experiment for runs whose script chooses none.
+                        secretName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A Secret with `username` and `password`, or `token`; MLflow's own variable
+                            names work as keys too.
+                        usernameKey:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The Secret's key for the user name, if it has another.
+                        passwordKey:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The Secret's key for the password, if it has another.
+                        tokenKey:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The Secret's key for the bearer token, if it has another.
+                        runPolicy:
+                          description: '`Discover` (default) finds the script''s own runs; `Create` makes one for
+                            each attempt; `None` reads nothing.'
+                          enum:
+                          - Discover
+                          - Create
+                          - None
+                          type: string
+                        metrics:
+                          description: Metrics to keep in status whatever else is logged. The first ones make the
+                            RESULT column.
+                          items:
+                            maxLength: 250
+                            minLength: 1
+                            type: string
+                          maxItems: 20
+                          type: array
+                        tags:
+                          description: Tags for every MLflow run.
+                          maxProperties: 50
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      description: The MLflow server, and how to find the run's results in it.
+                    storage:
+                      properties:
+                        uri:
+                          maxLength: 512
+                          pattern: ^s3://[^/\s]+(/.*)?$
+                          type: string
+                          description: Where checkpoints and outputs are kept, as `s3://bucket/prefix`.
+                        endpoint:
+                          maxLength: 1024
+                          pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
+                          type: string
+                          description: 'The address of an S3-compatible store. Default: AWS.'
+                        region:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The bucket's region.
+                        secretName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: 'A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Default:
+                            the pod''s own identity.'
+                      type: object
+                      description: The S3 store for checkpoints and outputs.
+                    clusterName:
+                      maxLength: 63
+                      type: string
+                      description: 'Another cluster to run on, one that the administrator registered for this namespace.
+                        Empty: this one.'
+                    retry:
+                      properties:
+                        maxFailures:
+                          description: Retries after the trainer fails. Default 0.
+                          maximum: 10000
+                          minimum: 0
+                          type: integer
+                        maxDisruptions:
+                          description: Retries after an eviction, a preemption, a lost node or a deleted pod or
+                            job. Default 10.
+                          maximum: 10000
+                          minimum: 0
+                          type: integer
+                      type: object
+                      description: How often to start again, with back-off.
+                    timeout:
+                      maxLength: 20
+                      pattern: ^([0-9]{1,8}(d|h|m|s))+$
+                      type: string
+                      description: Running time over all attempts, like `90s`, `1h30m` or `2d`. Queued and suspended
+                        time never count.
+                    startTimeout:
+                      maxLength: 20
+                      pattern: ^([0-9]{1,8}(d|h|m|s))+$
+                      type: string
+                      description: Time for all pods of an attempt to start.
+                    progressTimeout:
+                      maxLength: 20
+                      pattern: ^([0-9]{1,8}(d|h|m|s))+$
+                      type: string
+                      description: Time with no new MLflow metric. The first metric may take twice as long.
+                    gates:
+                      description: Bounds that the final metrics must meet. An edit judges the stored result again.
+                      items:
+                        properties:
+                          metric:
+                            description: The MLflow metric. A missing or NaN value fails the gate.
+                            maxLength: 250
+                            minLength: 1
+                            type: string
+                          min:
+                            type: number
+                            description: The lowest value that passes.
+                          max:
+                            type: number
+                            description: The highest value that passes.
+                        required:
+                        - metric
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set min, max or both
+                          rule: has(self.min) || has(self.max)
+                        - message: min is above max, so nothing can pass
+                          rule: '!has(self.min) || !has(self.max) || double(self.min) <= double(self.max)'
+                      maxItems: 20
+                      type: array
+                    register:
+                      properties:
+                        name:
+                          description: The registered model, created if it is new.
+                          maxLength: 253
+                          pattern: ^[^/:]+$
+                          type: string
+                        alias:
+                          maxLength: 253
+                          pattern: ^[-A-Za-z0-9_]+$
+                          type: string
+                          description: An alias to point at the new version.
+                        path:
+                          maxLength: 1024
+                          type: string
+                          description: 'A logged model''s name, or a path in the run''s artifacts or output. Default:
+                            the logged model, else the output.'
+                        description:
+                          maxLength: 5000
+                          type: string
+                          description: The version's description.
+                        tags:
+                          description: The version's tags.
+                          maxProperties: 50
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: MLflow reserves the aliases latest and v<number>; choose another
+                        rule: '!has(self.alias) || !self.alias.matches(''^(?i)(latest|v[0-9]+)$'')'
+                      description: Adds the model to the MLflow Model Registry, once for each revision, after the
+                        gates pass.
+                    updatePolicy:
+                      description: Whether a new revision waits for the running attempt (`Wait`, default) or replaces
+                        it (`Restart`).
+                      enum:
+                      - Wait
+                      - Restart
+                      type: string
+                    cleanupAfter:
+                      maxLength: 20
+                      pattern: ^([0-9]{1,8}(d|h|m|s))+$
+                      type: string
+                      description: How long after the end to delete the job and its pods. The TrainingRun stays.
+                    name:
+                      description: The step's name.
+                      maxLength: 40
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    after:
+                      description: The steps that must end first.
+                      items:
+                        maxLength: 40
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 64
+                      type: array
+                    when:
+                      description: '`Always` runs it also after a failure, a timeout or `cancel`. Default `Succeeded`.'
+                      enum:
+                      - Succeeded
+                      - Always
+                      type: string
+                    reuse:
+                      description: '`Never` runs it again whenever any step does, as set-up and tear-down need.
+                        Default `IfUnchanged`.'
+                      enum:
+                      - IfUnchanged
+                      - Never
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              sweep:
+                properties:
+                  strategy:
+                    description: '`Grid` (default) tries every combination in order; `Random` draws each trial.'
+                    enum:
+                    - Grid
+                    - Random
+                    type: string
+                  parameters:
+                    description: What varies.
+                    items:
+                      properties:
+                        name:
+                          description: The parameter. Each trial gets one value of it, on top of the run's `parameters`.
+                          maxLength: 250
+                          pattern: ^[^-=\s][^=\s]*$
+                          type: string
+                        values:
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 1000
+                          minItems: 1
+                          type: array
+                          description: The values to try. Use these for whole numbers too.
+                        min:
+                          type: number
+                          description: The low end of a range of real numbers, for the Random strategy.
+                        max:
+                          type: number
+                          description: The high end of that range.
+                        scale:
+                          description: How the range is sampled. Default `Linear`.
+                          enum:
+                          - Linear
+                          - Log
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set values, or both min and max
+                        rule: has(self.min) == has(self.max)
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  objective:
+                    properties:
+                      metric:
+                        description: The MLflow metric that trials are compared by.
+                        maxLength: 250
+                        minLength: 1
+                        type: string
+                      direction:
+                        description: Which way is better. Default `Maximize`.
+                        enum:
+                        - Maximize
+                        - Minimize
+                        type: string
+                    required:
+                    - metric
+                    type: object
+                    description: What makes a trial the best. An edit picks again among the finished trials.
+                  maxTrials:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: 'How many trials to run; default: the whole grid. Raising it keeps the finished
+                      ones.'
+                  parallelism:
+                    description: How many trials run at once. Default 1.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  maxFailedTrials:
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                    description: 'The sweep fails when more trials than this have failed. Default: no limit.'
+                  seed:
+                    description: The same seed gives the same trials. Default 0.
+                    type: integer
+                required:
+                - parameters
+                - objective
+                type: object
+                x-kubernetes-validations:
+                - message: a Random sweep needs maxTrials
+                  rule: '!has(self.strategy) || self.strategy != ''Random'' || has(self.maxTrials)'
+                description: Trials with different parameters. `gates` and `register` take the best.
             type: object
             x-kubernetes-validations:
+            - message: image is required; add it
+              rule: has(self.image) || (has(self.steps) && size(self.steps) > 0 && self.steps.all(s, has(s.image)))
+            - message: set steps or sweep, not both
+              rule: '!has(self.steps) || size(self.steps) == 0 || !has(self.sweep)'
             - message: 'PS, Evaluator and a Leader with replicas 0 need framework: TensorFlow'
-              rule: has(self.framework) && self.framework == 'TensorFlow' || !has(self.roles) || self.roles.all(r,
-                r.name in ['Leader', 'Worker'] && (!has(r.replicas) || r.replicas != 0))
+              rule: has(self.steps) || has(self.framework) && self.framework == 'TensorFlow' || !has(self.roles)
+                || self.roles.all(r, r.name in ['Leader', 'Worker'] && (!has(r.replicas) || r.replicas != 0))
             - message: processesPerNode is for PyTorch; TensorFlow runs one process on each node
               rule: '!(has(self.framework) && self.framework == ''TensorFlow'') || !has(self.processesPerNode) ||
                 self.processesPerNode == 1'
@@ -854,6 +1673,11 @@ spec:
                 - pod
                 type: object
                 description: The evidence of the latest failure.
+              inputs:
+                additionalProperties:
+                  type: string
+                description: For each input that names a run, the output that this revision took.
+                type: object
               output:
                 properties:
                   uri:
@@ -888,6 +1712,9 @@ spec:
                   reference:
                     description: '`name/version`.'
                     type: string
+                  hash:
+                    type: string
+                    description: A hash of the registration that was carried out.
                 required:
                 - name
                 - version
@@ -904,9 +1731,6 @@ spec:
                     type: string
                   pods:
                     description: How many pods it has.
-                    type: integer
-                  servers:
-                    description: How many of them never end by themselves.
                     type: integer
                   tracking:
                     properties:
@@ -970,19 +1794,17 @@ spec:
                   runId:
                     type: string
                     description: 'The MLflow run made under `runPolicy: Create`.'
-                  inputs:
-                    additionalProperties:
-                      type: string
-                    description: The output of each run that an input names.
-                    type: object
                   since:
                     description: When it was created, or last admitted by its queue.
                     format: date-time
                     type: string
-                  queuedAt:
+                  queued:
+                    description: Whether its job is suspended.
+                    type: boolean
+                  recalledUntil:
                     format: date-time
                     type: string
-                    description: When its queue last took it back.
+                    description: When the newest of the pods that a queue took back was created.
                   runningSince:
                     format: date-time
                     type: string
@@ -1018,15 +1840,253 @@ spec:
                   collected:
                     type: string
                     description: A hash of the metrics that were asked for when the final results were read.
-                  registered:
-                    type: string
-                    description: A hash of the registration that was carried out.
                 required:
                 - uid
                 - leader
                 - pods
                 - since
                 type: object
+              steps:
+                description: A pipeline's steps.
+                items:
+                  properties:
+                    name:
+                      description: The step.
+                      type: string
+                    phase:
+                      description: A run's phase, or `Skipped`.
+                      type: string
+                    run:
+                      type: string
+                      description: Its TrainingRun, once it has been started.
+                    reason:
+                      type: string
+                      description: That run's reason.
+                    message:
+                      type: string
+                      description: Why it failed or was skipped.
+                    summary:
+                      type: string
+                      description: Its main metrics.
+                    outputUri:
+                      type: string
+                      description: Where its output is.
+                    gpuSeconds:
+                      description: What it added to the pipeline's.
+                      type: integer
+                    hash:
+                      description: The hash of what it and the steps before it train.
+                      type: string
+                    settings:
+                      description: The hash of the whole spec that it last ran with.
+                      type: string
+                    execution:
+                      description: The pipeline's attempt for which it was last trained afresh.
+                      type: integer
+                  required:
+                  - name
+                  - phase
+                  type: object
+                type: array
+              sweep:
+                properties:
+                  succeeded:
+                    description: Trials that succeeded.
+                    type: integer
+                  failed:
+                    description: Trials that failed.
+                    type: integer
+                  running:
+                    description: Trials under way.
+                    type: integer
+                  best:
+                    properties:
+                      run:
+                        description: The trial's TrainingRun.
+                        type: string
+                      trial:
+                        description: Its number, from 0.
+                        type: integer
+                      parameters:
+                        additionalProperties:
+                          type: string
+                        description: The values that it was given.
+                        type: object
+                      value:
+                        description: Its objective.
+                        type: string
+                    required:
+                    - run
+                    - trial
+                    - value
+                    type: object
+                    description: The best so far.
+                  lastFailure:
+                    type: string
+                    description: Why the latest failed trial failed.
+                  trials:
+                    description: 'A letter for each trial: `.` not started, `r` under way, `s` succeeded, `f` failed.'
+                    type: string
+                type: object
+                description: A sweep's trials.
+              composition:
+                properties:
+                  uid:
+                    description: The UID in the tags of the parent's MLflow run.
+                    type: string
+                  since:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  runningSince:
+                    format: date-time
+                    type: string
+                    description: Since when some child has been running.
+                  stopping:
+                    type: string
+                    description: '`Cancelled` or `TimedOut`, once either has happened.'
+                  tracking:
+                    properties:
+                      uri:
+                        maxLength: 1024
+                        pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
+                        type: string
+                        description: The MLflow server. The operator reads it only if the administrator allows its
+                          origin.
+                      experiment:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The experiment for runs whose script chooses none.
+                      secretName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: A Secret with `username` and `password`, or `token`; MLflow's own variable
+                          names work as keys too.
+                      usernameKey:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The Secret's key for the user name, if it has another.
+                      passwordKey:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The Secret's key for the password, if it has another.
+                      tokenKey:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: The Secret's key for the bearer token, if it has another.
+                      runPolicy:
+                        description: '`Discover` (default) finds the script''s own runs; `Create` makes one for
+                          each attempt; `None` reads nothing.'
+                        enum:
+                        - Discover
+                        - Create
+                        - None
+                        type: string
+                      metrics:
+                        description: Metrics to keep in status whatever else is logged. The first ones make the
+                          RESULT column.
+                        items:
+                          maxLength: 250
+                          minLength: 1
+                          type: string
+                        maxItems: 20
+                        type: array
+                      tags:
+                        description: Tags for every MLflow run.
+                        maxProperties: 50
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: The MLflow settings of the parent's run.
+                  runId:
+                    type: string
+                    description: That run.
+                  closed:
+                    type: string
+                    description: The phase that it was closed for.
+                  objective:
+                    type: string
+                    description: A hash of the objective by which the best trial was picked.
+                  leftovers:
+                    description: Whether children of an earlier revision remain.
+                    type: boolean
+                required:
+                - uid
+                - since
+                type: object
+                description: The operator's notes on a pipeline or a sweep. Scripts should not rely on them.
+              remote:
+                properties:
+                  cluster:
+                    description: The cluster that the run was handed to.
+                    type: string
+                  name:
+                    description: The TrainingRun's name there.
+                    type: string
+                  reason:
+                    type: string
+                    description: The reason that it last reported.
+                  runtimeHash:
+                    type: string
+                    description: Its own hash of how it runs.
+                  inputsFor:
+                    type: string
+                    description: The spec hash for which `inputs` were taken.
+                  revisionsBefore:
+                    description: Revisions before the hand-over, as the other cluster counts from 1.
+                    type: integer
+                  attemptsBefore:
+                    description: Attempts before it.
+                    type: integer
+                  historyBefore:
+                    description: The history before it.
+                    items:
+                      properties:
+                        revision:
+                          description: The attempt's revision.
+                          type: integer
+                        attempt:
+                          description: Its number.
+                          type: integer
+                        reason:
+                          description: How it ended.
+                          type: string
+                        message:
+                          description: The cause.
+                          type: string
+                        completionTime:
+                          format: date-time
+                          type: string
+                          description: When it ended.
+                        summary:
+                          type: string
+                          description: Its main metrics.
+                        runId:
+                          type: string
+                          description: Its MLflow run.
+                        outputUri:
+                          type: string
+                          description: Where its output is.
+                        model:
+                          type: string
+                          description: The model version that it registered.
+                      required:
+                      - revision
+                      - attempt
+                      - reason
+                      type: object
+                    type: array
+                required:
+                - cluster
+                - name
+                type: object
+                description: Where the run is, if it was handed to another cluster.
               history:
                 description: The last 10 attempts before the latest one, oldest first.
                 items:

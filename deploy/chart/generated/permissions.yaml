@@ -8,7 +8,9 @@ namespaced:
   - get
   - list
   - watch
+  - create
   - patch
+  - delete
 - apiGroups:
   - trainingrun.dev
   resources:
@@ -65,17 +67,14 @@ namespaced:
   - services
   verbs:
   - create
-  - delete
 - apiGroups:
   - ''
   resources:
   - configmaps
   verbs:
-  - get
   - list
   - watch
   - create
-  - delete
 - apiGroups:
   - ''
   resources:
@@ -91,13 +90,6 @@ namespaced:
   - watch
   - create
 cluster:
-- apiGroups:
-  - apiextensions.k8s.io
-  resources:
-  - customresourcedefinitions
-  verbs:
-  - list
-  - watch
 - apiGroups:
   - ''
   resources:
