@@ -37,7 +37,7 @@ def web_server(routes: dict[str, bytes | Route]) -> Iterator[str]:
             else:
                 reply(self, 404 if route is None else 200, route or b"")
 
-        do_GET = do_POST = do_PUT = answer
+        do_GET = do_POST = do_PUT = do_DELETE = answer
 
         def log_message(self, *_: object) -> None:
             pass

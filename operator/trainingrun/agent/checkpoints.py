@@ -100,8 +100,7 @@ class Checkpoints:
         self._store.write(f"{self._base}{self._replica}.json", ledger.index.dump())
         ledger.save(self._ledger_file)
         if attempt > 1:
-            held = self._store.list(f"{self._base}{self._replica}/", 10 * MAX_FILES)
-            self._discard({item.key.removeprefix(self._base) for item in held}, ledger.index)
+            self._discard_unfinished_batches(ledger.index)
 
     def store(self, ledger: Ledger, survey: Survey, attempt: int) -> Ledger:
         batch = f"{self._replica}/{attempt}-{secrets.token_hex(4)}/"
@@ -173,6 +172,12 @@ class Checkpoints:
             {name: entry for name, entry in mine.files.items() if files.get(name) == entry}, mine.links
         )
         return Ledger(own, {name: Version.of((self._folder / name).stat()) for name in files})
+
+    def _discard_unfinished_batches(self, index: Index) -> None:
+        in_use = {entry.key.split("/")[1] for entry in index.files.values()}
+        held = self._store.list(f"{self._base}{self._replica}/", 10 * MAX_FILES)
+        keys = [item.key.removeprefix(self._base) for item in held]
+        self._discard([key for key in keys if key.split("/")[1] not in in_use], index)
 
     def _discard(self, keys: Iterable[str], keep: Index) -> None:
         unused = sorted(set(keys) - {entry.key for entry in keep.files.values()})

@@ -35,8 +35,10 @@ def checked(name: str, source: str) -> str:
 
 
 def is_storable(name: str) -> bool:
-    """S3 keys are UTF-8, and listings are XML, which has no way to write most control characters."""
-    return not any(letter < " " or "\ud800" <= letter <= "\udfff" for letter in name)
+    """Keys are UTF-8, listings are XML with no control characters, and SeaweedFS takes `a\\` for a folder."""
+    return not name.endswith("\\") and not any(
+        letter < " " or "\ud800" <= letter <= "\udfff" for letter in name
+    )
 
 
 def walk(root: Path) -> Tree:
@@ -47,7 +49,9 @@ def walk(root: Path) -> Tree:
         for name in sorted(os.listdir(folder)):
             path, relative = folder / name, prefix + name
             if not is_storable(name):
-                raise AgentError(f"The name {relative!a} is not UTF-8 text, so S3 cannot hold it. Rename it.")
+                raise AgentError(
+                    f"S3 cannot hold the name {relative!a}. Use UTF-8, with no control character or final backslash."
+                )
             mode = path.lstat().st_mode
             if stat.S_ISLNK(mode):
                 path = Path(os.path.realpath(path))

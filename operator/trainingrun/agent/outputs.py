@@ -20,7 +20,7 @@ from trainingrun.agent.files import MAX_FILES, first_claims, human_size, walk
 from trainingrun.agent.parallel import each
 from trainingrun.agent.record import Record, dump_record, read_record
 from trainingrun.agent.store import WIDTH, Store, Stored
-from trainingrun.agent.transfer import Content, upload_all
+from trainingrun.agent.transfer import Content, copy, upload_all
 from trainingrun.api.agent_plan import OUTPUT_FOLDER, RECORD_FILE, Plan
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,8 @@ class Outputs:
         leading = self._replica == self._plan.leader
         target = self._prefix + OUTPUT_FOLDER if leading else f"{self._parts}{self._replica}/"
         waited_enough = time.monotonic() + wait
+        if leading and self._plan.attempt > 1:
+            self._remove_leftovers()
         mine = Part(DELIVERED, upload_all(self._store, tree.files, target), tree.skipped)
         size = human_size(sum(content.size for content in mine.files.values()))
         log.info("Uploaded %d output file(s), %s.", len(mine.files), size)
@@ -74,8 +76,6 @@ class Outputs:
             self._store.delete(self._prefix + RECORD_FILE)
 
     def _lead(self, mine: Part, facts: dict[str, Any], waited_enough: float) -> Delivery:
-        if self._plan.attempt > 1:
-            self._remove_leftovers(mine)
         fields = {**self._plan.record, **facts, "createdAt": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
         if not self._plan.peers:
             self._write(fields, {self._replica: mine}, mine.files)
@@ -113,11 +113,11 @@ class Outputs:
         return Delivery(list(placed), complete)
 
     def _place(self, owners: dict[str, str], files: dict[str, Content]) -> None:
-        def copy(name: str) -> None:
+        def place(name: str) -> None:
             source = Stored(f"{self._parts}{owners[name]}/{name}", files[name].size)
-            self._store.copy(source, self._prefix + OUTPUT_FOLDER + name)
+            copy(self._store, source, self._prefix + OUTPUT_FOLDER + name)
 
-        each(copy, list(owners), WIDTH)
+        each(place, list(owners), WIDTH)
 
     def _write(self, fields: dict[str, Any], parts: dict[str, Part], files: dict[str, Content]) -> None:
         replicas = dict.fromkeys([self._plan.leader, *self._plan.peers], "Missing")
@@ -127,11 +127,9 @@ class Outputs:
         self._store.write(self._prefix + RECORD_FILE, content)
         log.info("Wrote %s.", self._store.uri(self._prefix + RECORD_FILE))
 
-    def _remove_leftovers(self, mine: Part) -> None:
+    def _remove_leftovers(self) -> None:
         """Model servers read the output folder without the record, so an earlier attempt's files must go."""
-        folder = self._prefix + OUTPUT_FOLDER
-        held = self._store.list(folder, 10 * MAX_FILES)
-        self._discard([item.key for item in held if item.key.removeprefix(folder) not in mine.files])
+        self._discard([item.key for item in self._store.list(self._prefix + OUTPUT_FOLDER, 10 * MAX_FILES)])
 
     def _discard(self, keys: list[str]) -> None:
         try:

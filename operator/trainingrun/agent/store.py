@@ -4,46 +4,26 @@ import contextlib
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from html import escape
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote, unquote_plus
+from xml.etree import ElementTree
 
-import boto3
-import botocore
-import urllib3
-from botocore import exceptions
-from botocore.config import Config
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import HTTPError
 
-from trainingrun.agent.errors import AgentError, Conflict, NotFound, Patience, Unavailable
-from trainingrun.agent.wire import CONNECT_SECONDS, READ_SECONDS, Wire
+from trainingrun.agent.discovery import Access, discover
+from trainingrun.agent.errors import AgentError, NotFound, Patience, Unavailable
+from trainingrun.agent.refusals import PastTheEnd, Refusal
+from trainingrun.agent.wire import Request, Wire
 
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
+__all__ = ["WIDTH", "Access", "Store", "Stored", "as_folder", "split_uri"]
 
 T = TypeVar("T")
 WIDTH = 16
 MAX_DOCUMENT_BYTES = 64 << 20
-LARGEST_COPY = 5 << 30
-
-_WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"}
-_PASSING = {
-    "RequestTimeout",
-    "SlowDown",
-    "InternalError",
-    "IncompleteBody",
-    "OperationAborted",
-    "ConditionalRequestConflict",
-}
-
-
-@dataclass(frozen=True)
-class Access:
-    """How to reach a store. What is left out comes from AWS's own variables, files and roles."""
-
-    endpoint: str | None = None
-    region: str | None = None
-    keys: Mapping[str, str] = field(default_factory=dict, repr=False)
-    whose: str = "the environment"
 
 
 class Stored(NamedTuple):
@@ -52,14 +32,9 @@ class Stored(NamedTuple):
     etag: str | None = None
 
 
-class _Refused(Exception):
-    def __init__(self, status: int, code: str, text: str, region: str | None) -> None:
-        self.status, self.code, self.text, self.region = status, code, text, region
-
-
 def split_uri(uri: str) -> tuple[str, str]:
     """Bucket and key. `?`, `#` and `%` are ordinary letters of a key."""
-    if not (match := re.fullmatch(r"s3://([^/\s]+)(?:/(.*))?", uri)):
+    if not (match := re.fullmatch(r"s3://([A-Za-z0-9._-]+)(?:/(.*))?", uri)):
         raise AgentError(f"{uri!r} is not an S3 address. Write it as s3://bucket/prefix.")
     return match[1], match[2] or ""
 
@@ -71,13 +46,10 @@ def as_folder(key: str) -> str:
 class Store:
     def __init__(self, bucket: str, access: Access, patience: Patience) -> None:
         self.bucket = bucket
-        self.patience = patience
+        self._patience = patience
         self._access = access
         self._moving = threading.Lock()
-        try:
-            self._connect(access.region)
-        except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            raise AgentError(f"The S3 settings of {access.whose} are not usable: {error}") from error
+        self._wire = Wire(discover(bucket, access), WIDTH)
 
     def uri(self, key: str) -> str:
         return f"s3://{self.bucket}/{key}"
@@ -85,32 +57,27 @@ class Store:
     def check_bucket(self) -> None:
         """Some stores list a missing bucket as an empty one, and create it on the first write."""
 
-        def request() -> None:
-            with _answer(self._wire.send("HEAD", "", {}, {}), unless=(403, 404)) as response:
-                if response.status == 404:
-                    raise _Refused(404, "NoSuchBucket", "", None)
+        def take(response: BaseHTTPResponse) -> None:
+            if response.status == 404:
+                raise Refusal(404, "NoSuchBucket")
 
-        self._call("find", "", request)
+        # Keys that are confined to a prefix may not ask about the bucket.
+        self._call("find", Request("HEAD", ""), take, accept=(403, 404))
 
     def read(self, key: str) -> bytes:
         """A small document, such as a record or an index."""
-        content = self.get(key, {}, lambda response: response.read(MAX_DOCUMENT_BYTES + 1))
+        content = self.get(key, {}, _document)
         if len(content) > MAX_DOCUMENT_BYTES:
             raise AgentError(f"{self.uri(key)} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
         return content
 
     def write(self, key: str, content: bytes, *, only_if_absent: bool = False) -> None:
         headers = {"if-none-match": "*"} if only_if_absent else {}
-        self.put(key, {}, lambda: content, len(content), hashlib.sha256(content).hexdigest(), headers)
+        self._call("write", _with_body("PUT", key, {}, headers, content), _document)
 
-    def get(self, key: str, headers: Mapping[str, str], take: Callable[[urllib3.BaseHTTPResponse], T]) -> T:
+    def get(self, key: str, headers: Mapping[str, str], take: Callable[[BaseHTTPResponse], T]) -> T:
         """`take` is called afresh if the connection breaks."""
-
-        def request() -> T:
-            with _answer(self._wire.send("GET", key, {}, headers)) as response:
-                return take(response)
-
-        return self._call("read", key, request)
+        return self._call("read", Request("GET", key, {}, headers), take)
 
     def put(
         self,
@@ -119,206 +86,172 @@ class Store:
         body: Callable[[], bytes | Iterable[bytes]],
         size: int,
         sha256: str,
-        headers: Mapping[str, str] | None = None,
     ) -> str:
         """Returns the ETag."""
-        sent = {"content-length": str(size), **(headers or {})}
 
-        def request() -> str:
-            with _answer(self._wire.send("PUT", key, query, sent, body(), sha256)) as response:
-                response.read()
-                return response.headers.get("etag", "")
+        def etag(response: BaseHTTPResponse) -> str:
+            response.drain_conn()
+            return response.headers.get("etag", "")
 
-        return self._call("write", key, request)
+        return self._call(
+            "write", Request("PUT", key, query, {"content-length": str(size)}, body, sha256), etag
+        )
 
     def list(self, prefix: str, limit: int, *, shallow: bool = False) -> Sequence[Stored]:
-        """The first `limit` objects whose keys start with `prefix`, in the order of their keys."""
-
-        def request() -> Sequence[Stored]:
-            pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket,
-                Prefix=prefix,
-                **({"Delimiter": "/"} if shallow else {}),  # type: ignore[arg-type]
-                PaginationConfig={"MaxItems": limit, "PageSize": min(limit, 1000)},
-            )
-            found = (entry for page in pages for entry in page.get("Contents", []))
-            return [Stored(entry["Key"], entry["Size"], entry.get("ETag")) for entry in found]
-
-        return self._call("list", prefix, request)
+        """The first `limit` objects whose keys start with `prefix`; if `shallow`, none in a folder below it."""
+        query = {
+            "list-type": "2",
+            "encoding-type": "url",
+            "prefix": prefix,
+            "max-keys": str(min(limit, 1000)),
+        }
+        query |= {"delimiter": "/"} if shallow else {}
+        found = []
+        while True:
+            page = self._call("list", Request("GET", "", query), _xml, about=prefix)
+            decode = unquote_plus if page.findtext("{*}EncodingType") == "url" else str
+            for entry in page.iterfind("{*}Contents"):
+                key, size = decode(entry.findtext("{*}Key", "")), int(entry.findtext("{*}Size", "0"))
+                found.append(Stored(key, size, entry.findtext("{*}ETag")))
+            token = page.findtext("{*}NextContinuationToken")
+            if len(found) >= limit or not token or page.findtext("{*}IsTruncated") != "true":
+                return found[:limit]
+            query["continuation-token"] = token
 
     def find(self, key: str) -> Stored | None:
         """Asks for one byte, because the answer to HEAD has no body to say why it was refused."""
 
-        def describe(response: urllib3.BaseHTTPResponse) -> Stored:
+        def describe(response: BaseHTTPResponse) -> Stored:
             size = response.headers.get("content-range", "").rpartition("/")[2]
-            return Stored(key, int(size or response.headers["content-length"]), response.headers.get("etag"))
+            return Stored(
+                key, int(size or response.headers.get("content-length", 0)), response.headers.get("etag")
+            )
 
         try:
             return self.get(key, {"range": "bytes=0-0"}, describe)
         except NotFound:
             return None
-        except _Empty:
+        except PastTheEnd:
             return Stored(key, 0)
 
     def delete(self, key: str) -> None:
-        def request() -> None:
-            with _answer(self._wire.send("DELETE", key, {}, {})) as response:
-                response.read()
+        self._call("delete", Request("DELETE", key), _document, accept=(404,))
 
-        with contextlib.suppress(NotFound):
-            self._call("delete", key, request)
-
-    def copy(self, source: Stored, key: str) -> None:
-        def request() -> None:
-            if source.size <= LARGEST_COPY:
-                origin = f"{self.bucket}/{source.key}"
-                self._client.copy_object(Bucket=self.bucket, Key=key, CopySource=origin)
-            else:
-                self._client.copy({"Bucket": self.bucket, "Key": source.key}, self.bucket, key)
-
-        self._call("copy", source.key, request)
+    def copy(
+        self, source: str, key: str, query: Mapping[str, str], span: tuple[int, int] | None = None
+    ) -> str:
+        """Within the bucket. Returns the ETag."""
+        headers = {"x-amz-copy-source": quote(f"/{self.bucket}/{source}")}
+        if span:
+            headers["x-amz-copy-source-range"] = f"bytes={span[0]}-{sum(span) - 1}"
+        return self._call("copy", Request("PUT", key, query, headers), _xml, about=source).findtext(
+            "{*}ETag", ""
+        )
 
     def begin_parts(self, key: str) -> str:
-        return self._call(
-            "write", key, lambda: self._client.create_multipart_upload(Bucket=self.bucket, Key=key)
-        )["UploadId"]
+        return self._call("write", Request("POST", key, {"uploads": ""}), _xml).findtext("{*}UploadId", "")
 
-    def join_parts(self, key: str, upload: str, etags: Sequence[str]) -> None:
-        def request() -> None:
-            self._client.complete_multipart_upload(
-                Bucket=self.bucket,
-                Key=key,
-                UploadId=upload,
-                MultipartUpload={"Parts": [{"PartNumber": n, "ETag": tag} for n, tag in enumerate(etags, 1)]},
-            )
-
-        self._call("write", key, request)
+    def join_parts(self, key: str, upload: str, etags: Sequence[str], size: int) -> None:
+        parts = "".join(
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(etag, quote=False)}</ETag></Part>"
+            for number, etag in enumerate(etags, 1)
+        )
+        body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
+        try:
+            self._call("write", _with_body("POST", key, {"uploadId": upload}, {}, body), _xml)
+        except NotFound:
+            # An earlier try got through and its answer was lost. The ETag ends in the number of parts.
+            made = self.find(key)
+            if not (made and made.size == size and (made.etag or "").endswith(f'-{len(etags)}"')):
+                raise
 
     def abandon_parts(self, key: str, upload: str) -> None:
         """Tried once: the failure that led here is the one to report."""
-        with contextlib.suppress(exceptions.BotoCoreError, exceptions.ClientError):
-            self._client.abort_multipart_upload(Bucket=self.bucket, Key=key, UploadId=upload)
+        with contextlib.suppress(AgentError, Refusal):
+            self._send(self._wire, Request("DELETE", key, {"uploadId": upload}), _document, ())
 
-    def _connect(self, region: str | None) -> None:
-        # A Secret made from a file usually ends in a newline.
-        keys = {name: value.strip() for name, value in self._access.keys.items()}
-        session = boto3.Session(
-            aws_access_key_id=keys.get("AWS_ACCESS_KEY_ID"),
-            aws_secret_access_key=keys.get("AWS_SECRET_ACCESS_KEY"),
-            aws_session_token=keys.get("AWS_SESSION_TOKEN"),
-            region_name=region,
-        )
-        credentials = session.get_credentials()
-        config = Config(
-            signature_version="s3v4" if credentials else botocore.UNSIGNED,
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=READ_SECONDS,
-            retries={"total_max_attempts": 1},
-            max_pool_connections=WIDTH,
-            # Many S3-compatible stores refuse the checksum headers that boto3 adds by default.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
-        self._region = session.region_name or "us-east-1"
-        self._anonymous = credentials is None
-        self._client: S3Client = session.client(
-            "s3", endpoint_url=self._access.endpoint, region_name=self._region, config=config
-        )
-        # Presigning is offline, and yields the bucket's address in whichever style boto3 picks for it.
-        sample = self._client.generate_presigned_url("get_object", {"Bucket": self.bucket, "Key": "k"})
-        self._wire = Wire(sample.partition("?")[0].removesuffix("k"), self._region, credentials, WIDTH)
-
-    def _call(self, verb: str, key: str, request: Callable[[], T]) -> T:
-        def once() -> T:
-            region = self._region
+    def _call(
+        self,
+        verb: str,
+        request: Request,
+        take: Callable[[BaseHTTPResponse], T],
+        accept: Sequence[int] = (),
+        about: str | None = None,
+    ) -> T:
+        def once(may_move: bool = True) -> T:
+            wire = self._wire
             try:
-                return self._send(request)
-            except _Refused as refusal:
-                if refusal.status not in (301, 307, 400) or refusal.region in (None, region):
-                    raise self._explain(refusal, verb, key) from None
-                with self._moving:
-                    if self._region != refusal.region:
-                        self._connect(refusal.region)
-            try:
-                return self._send(request)
-            except _Refused as refusal:
-                raise self._explain(refusal, verb, key) from None
+                return self._send(wire, request, take, accept)
+            except Refusal as refusal:
+                if (
+                    may_move
+                    and refusal.status in (301, 307, 400)
+                    and refusal.region not in (None, wire.route.region)
+                ):
+                    with self._moving:
+                        if self._wire is wire:
+                            self._wire = Wire(
+                                discover(self.bucket, replace(self._access, region=refusal.region)), WIDTH
+                            )
+                    return once(may_move=False)
+                key, anonymous = about or request.key, wire.route.keys is None
+                raise refusal.explain(
+                    verb, self.bucket, key, wire.origin, self._access.whose, anonymous
+                ) from None
 
-        return self.patience.call(once)
+        return self._patience.call(once)
 
-    def _send(self, request: Callable[[], T]) -> T:
+    def _send(
+        self, wire: Wire, request: Request, take: Callable[[BaseHTTPResponse], T], accept: Sequence[int]
+    ) -> T:
         try:
-            return request()
-        except exceptions.ClientError as error:
-            detail, answer = error.response.get("Error", {}), error.response.get("ResponseMetadata", {})
-            region = answer.get("HTTPHeaders", {}).get("x-amz-bucket-region")
-            status = answer.get("HTTPStatusCode", 500)
-            raise _Refused(status, detail.get("Code", ""), detail.get("Message", ""), region) from error
-        except (
-            urllib3.exceptions.HTTPError,
-            exceptions.ConnectionError,
-            exceptions.HTTPClientError,
-        ) as error:
+            response = wire.send(request)
+            try:
+                if response.status >= 300 and response.status not in accept:
+                    raise Refusal.read(
+                        response.status, response.read(8192), response.headers.get("x-amz-bucket-region")
+                    )
+                return take(response)
+            finally:
+                # A body read to its end has returned its connection already; any other is unusable.
+                response.close()
+                response.release_conn()
+        except HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise AgentError(
-                    f"The certificate of S3 at {self._wire.origin} is not trusted. "
+                    f"The certificate of S3 at {wire.origin} is not trusted. "
                     "Name its authority's file in AWS_CA_BUNDLE."
                 ) from error
             raise Unavailable(
-                f"S3 at {self._wire.origin} cannot be reached ({_root_cause(error)}). "
+                f"S3 at {wire.origin} cannot be reached ({_root_cause(error)}). "
                 "Check the endpoint, and that the store is up."
             ) from error
-        except exceptions.BotoCoreError as error:
-            raise AgentError(f"The request to S3 at {self._wire.origin} failed: {error}") from error
-
-    def _explain(self, refusal: _Refused, verb: str, key: str) -> AgentError:
-        code, where, whose = refusal.code or f"HTTP {refusal.status}", self._wire.origin, self._access.whose
-        if code == "NoSuchBucket":
-            return AgentError(
-                f"The bucket {self.bucket!r} does not exist at {where} ({code}). Create it, or correct the address."
-            )
-        if code in _WRONG_KEYS:
-            return AgentError(
-                f"S3 at {where} rejected the keys from {whose} ({code}). "
-                "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY there."
-            )
-        if refusal.status in (401, 403) and code != "RequestTimeTooSkewed":
-            fix = (
-                f"No keys were found in {whose}: supply AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-                if self._anonymous
-                else f"Check that the bucket exists, and that the keys from {whose} may {verb} it."
-            )
-            return AgentError(f"S3 at {where} denied the right to {verb} {self.uri(key)} ({code}). {fix}")
-        if refusal.status == 404:
-            return NotFound(f"{self.uri(key)} does not exist at {where} (404). Check the address.")
-        if refusal.status == 412:
-            return Conflict(f"{self.uri(key)} was replaced during the transfer. Try again.")
-        if refusal.status == 416:
-            return _Empty(f"{self.uri(key)} is shorter than expected: it was replaced or damaged.")
-        passing = code in _PASSING or refusal.status in (408, 429, 500, 502, 503, 504)
-        kind = Unavailable if passing else AgentError
-        return kind(f"S3 at {where} could not {verb} {self.uri(key)} ({code}). {refusal.text[:300]}".strip())
 
 
-class _Empty(AgentError):
-    """The range asked for lies past the object's end."""
+def _with_body(
+    method: str, key: str, query: Mapping[str, str], headers: Mapping[str, str], body: bytes
+) -> Request:
+    return Request(method, key, query, headers, lambda: body, hashlib.sha256(body).hexdigest())
 
 
-@contextlib.contextmanager
-def _answer(
-    response: urllib3.BaseHTTPResponse, unless: Sequence[int] = ()
-) -> Iterator[urllib3.BaseHTTPResponse]:
+def _document(response: BaseHTTPResponse) -> bytes:
+    # In a loop, because only a read that comes up empty notices a body that was cut short.
+    content = bytearray()
+    while len(content) <= MAX_DOCUMENT_BYTES and (chunk := response.read(1 << 20)):
+        content += chunk
+    return bytes(content)
+
+
+def _xml(response: BaseHTTPResponse) -> ElementTree.Element:
+    """S3 answers slow requests with 200 at once, and may still end the body with an error."""
+    body = _document(response).strip()
     try:
-        if response.status >= 300 and response.status not in unless:
-            body = response.read(8192).decode(errors="replace")
-            said = dict(re.findall(r"<(Code|Message|Region)>([^<]*)</", body))
-            region = response.headers.get("x-amz-bucket-region") or said.get("Region")
-            raise _Refused(response.status, said.get("Code", ""), said.get("Message", ""), region)
-        yield response
-    finally:
-        # A body read to its end has returned its connection already; any other connection is unusable.
-        response.close()
-        response.release_conn()
+        root = ElementTree.fromstring(body)
+    except ElementTree.ParseError:
+        raise Refusal(200, "not an S3 answer", "Check the endpoint.") from None
+    if root.tag.rpartition("}")[2] == "Error":
+        raise Refusal.read(200, body)
+    return root
 
 
 def _root_cause(error: BaseException) -> str:

@@ -8,7 +8,8 @@ import hashlib
 import os
 import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ from trainingrun.agent.store import WIDTH, Store, Stored
 PART = 32 << 20
 MAX_PARTS = 10_000
 PARTS_AT_ONCE = 8
+LARGEST_COPY = 1 << 30
+
+# From a part's start and length, and the query that names it, to its ETag.
+_SendPart = Callable[[tuple[int, int], Mapping[str, str]], str]
 
 # Files and their parts share these, which bounds both connections and memory.
 _slots = threading.BoundedSemaphore(WIDTH)
@@ -81,22 +86,40 @@ def upload_open(store: Store, descriptor: int, key: str) -> Content:
         check_unchanged()
         return Content(size, sha256)
 
-    upload_id = store.begin_parts(key)
-    spans = _spans(size)
+    with ThreadPoolExecutor(1) as beside, _in_parts(store, key, size) as send_parts:
+        whole = beside.submit(sha256_of, descriptor, 0, size)
+        send_parts(lambda span, query: send(*span, query)[0])
+        content = Content(size, whole.result())
+        check_unchanged()
+    return content
 
-    def task(number: int) -> str:
-        if number == 0:  # the whole file's checksum, computed beside the parts
-            return sha256_of(descriptor, 0, size)
-        return send(*spans[number - 1], {"partNumber": str(number), "uploadId": upload_id})[0]
+
+def copy(store: Store, source: Stored, key: str) -> None:
+    if source.size <= LARGEST_COPY:
+        store.copy(source.key, key, {})
+        return
+    with _in_parts(store, key, source.size) as send_parts:
+        send_parts(lambda span, query: store.copy(source.key, key, query, span))
+
+
+@contextlib.contextmanager
+def _in_parts(store: Store, key: str, size: int) -> Iterator[Callable[[_SendPart], None]]:
+    """The object appears only if the block ends without an error."""
+    upload_id, spans = store.begin_parts(key), _spans(size)
+    etags: list[str] = []
+
+    def send_parts(send: _SendPart) -> None:
+        def part(index: int) -> str:
+            return send(spans[index], {"partNumber": str(index + 1), "uploadId": upload_id})
+
+        etags.extend(each(part, range(len(spans)), PARTS_AT_ONCE))
 
     try:
-        sha256, *etags = each(task, range(len(spans) + 1), PARTS_AT_ONCE)
-        check_unchanged()
-        store.join_parts(key, upload_id, etags)
+        yield send_parts
+        store.join_parts(key, upload_id, etags, size)
     except (AgentError, OSError):
         store.abandon_parts(key, upload_id)
         raise
-    return Content(size, sha256)
 
 
 def download_all(store: Store, downloads: Sequence[Download]) -> None:

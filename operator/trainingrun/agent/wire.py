@@ -1,61 +1,65 @@
-"""Signed S3 requests for objects' bytes.
+"""Signed S3 requests.
 
 boto3 spends several times the server's CPU on each request, which decides how fast many small files move.
-So boto3 finds the credentials and the bucket's address, and the bytes travel through here.
+So boto3 only finds the keys and the bucket's address (see `discovery`), and requests travel through here.
 """
 
 import functools
 import hashlib
 import hmac
-import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
-from botocore.credentials import Credentials, ReadOnlyCredentials
 
-CONNECT_SECONDS = 10
-READ_SECONDS = 60
-EMPTY_SHA256 = hashlib.sha256().hexdigest()
+from trainingrun.agent.discovery import Keys, Route
+from trainingrun.agent.errors import AgentError
+
+_TIMEOUT = urllib3.Timeout(connect=10, read=60)
+
+
+class Request(NamedTuple):
+    method: str
+    key: str
+    query: Mapping[str, str] = {}
+    headers: Mapping[str, str] = {}  # in lower case
+    body: Callable[[], bytes | Iterable[bytes]] | None = None
+    # The signature covers it, so the store refuses a body that differs.
+    sha256: str = hashlib.sha256().hexdigest()
 
 
 class Wire:
-    def __init__(self, bucket_url: str, region: str, credentials: Credentials | None, width: int) -> None:
-        address = urlsplit(bucket_url)
-        self.origin = f"{address.scheme}://{address.netloc}"
-        self._host = address.netloc
-        self._root = address.path.rstrip("/")
-        self._region = region
-        self._credentials = credentials
-        proxy = None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
-        self._pool = _manager(proxy, width).connection_from_url(self.origin)
+    def __init__(self, route: Route, width: int) -> None:
+        self.route = route
+        try:
+            address = urlsplit(route.bucket_url)
+            self._host = address.netloc.rpartition("@")[2]
+            self._root = address.path
+            self.origin = f"{address.scheme}://{self._host}"
+            proxy = None if proxy_bypass(self._host) else getproxies().get(address.scheme)
+            self._pool = _manager(proxy, width, route.authorities).connection_from_url(self.origin)
+        except ValueError:
+            raise AgentError(
+                "The S3 endpoint, or the proxy for it, is not a usable URL. Correct it."
+            ) from None
         # A proxy of plain HTTP wants the whole URL; HTTPS is tunnelled.
         self._target = self.origin if proxy and address.scheme == "http" else ""
 
-    def send(
-        self,
-        method: str,
-        key: str,
-        query: Mapping[str, str],
-        headers: Mapping[str, str],
-        body: bytes | Iterable[bytes] | None = None,
-        sha256: str = EMPTY_SHA256,
-    ) -> urllib3.BaseHTTPResponse:
-        """The store checks the body against `sha256`, because the signature covers it."""
-        path = f"{self._root}/{quote(key)}"
-        arguments = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
-        signed = {"host": self._host, "x-amz-content-sha256": sha256}
-        if self._credentials:
-            signed["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-            keys = self._credentials.get_frozen_credentials()
-            signed = sign(method, path, arguments, signed, keys, self._region)
+    def send(self, request: Request) -> urllib3.BaseHTTPResponse:
+        path = f"{self._root}/{quote(request.key)}" if request.key else self._root or "/"
+        query = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(request.query.items()))
+        headers = {**request.headers, "host": self._host, "x-amz-content-sha256": request.sha256}
+        if self.route.keys:
+            headers["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+            headers = sign(request.method, path, query, headers, self.route.keys(), self.route.region)
         return self._pool.urlopen(
-            method,
-            self._target + (f"{path}?{arguments}" if arguments else path),
-            body=body,
-            headers={**signed, **headers},
+            request.method,
+            self._target + (f"{path}?{query}" if query else path),
+            body=request.body() if request.body else None,
+            headers=headers,
             retries=False,
             redirect=False,
             assert_same_host=False,
@@ -65,11 +69,12 @@ class Wire:
 
 
 def sign(
-    method: str, path: str, query: str, headers: Mapping[str, str], keys: ReadOnlyCredentials, region: str
+    method: str, path: str, query: str, headers: Mapping[str, str], keys: Keys, region: str
 ) -> dict[str, str]:
     """Signature Version 4, for a path and query in canonical form and lower-case header names."""
     signed = {**headers, "x-amz-security-token": keys.token} if keys.token else dict(headers)
-    names = sorted(signed)
+    # Proxies may rewrite the others.
+    names = sorted(name for name in signed if name == "host" or name.startswith("x-amz-"))
     listed = ";".join(names)
     lines = [f"{name}:{signed[name]}" for name in names]
     request = "\n".join([method, path, query, *lines, "", listed, signed["x-amz-content-sha256"]])
@@ -91,13 +96,11 @@ def _signing_key(secret: str, scope: str) -> bytes:
     return key
 
 
-def _manager(proxy: str | None, width: int) -> urllib3.PoolManager:
-    timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=READ_SECONDS)
-    authorities = os.environ.get("AWS_CA_BUNDLE") or None
+def _manager(proxy: str | None, width: int, authorities: str | None) -> urllib3.PoolManager:
     if not proxy:
-        return urllib3.PoolManager(maxsize=width, timeout=timeout, ca_certs=authorities)
+        return urllib3.PoolManager(maxsize=width, timeout=_TIMEOUT, ca_certs=authorities)
     address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
     login = urllib3.make_headers(proxy_basic_auth=unquote(address.auth) if address.auth else None)
     return urllib3.ProxyManager(
-        address.url, proxy_headers=login, maxsize=width, timeout=timeout, ca_certs=authorities
+        address.url, proxy_headers=login, maxsize=width, timeout=_TIMEOUT, ca_certs=authorities
     )

@@ -19,7 +19,7 @@ ODD_NAMES = {
     "naïve/模型 ✓.bin": b"\x00\xff",
     "empty": b"",
     "a+b=c&d?e#f%20g;h.txt": b"signs",
-    "~'\"$(x)*/[1]\\": b"shell",
+    "~'\"$(x)*/[1]": b"shell",
     ".hidden": b"dot",
     "run.json": b"the trainer's own",
 }
@@ -78,7 +78,7 @@ def test_links_inside_the_output_are_followed_and_others_are_named_in_the_record
 def test_a_name_that_s3_cannot_hold_fails_the_upload_by_name(revision):
     pod = revision.pod()
     (pod.output / os.fsdecode(b"caf\xe9")).touch()
-    assert "'caf\\udce9' is not UTF-8" in pod.start("true").finish()["message"]
+    assert "cannot hold the name 'caf\\udce9'" in pod.start("true").finish()["message"]
     assert revision.record() is None
 
 
@@ -127,7 +127,12 @@ def test_a_secret_without_keys_and_a_missing_bucket_are_named(revision, monkeypa
     assert "Secret s3-keys lacks AWS_SECRET_ACCESS_KEY" in revision.pod().fetch()["message"]
 
 
-def test_without_a_secret_the_pods_own_credentials_are_used(revision):
+def test_without_a_secret_boto3_finds_the_pods_own_credentials(revision, monkeypatch, tmp_path):
+    lines = [f"{name.lower()} = {value}" for name, value in revision.s3.keys.items()]
+    (tmp_path / "credentials").write_text("\n".join(["[default]", *lines]))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    for name in revision.s3.keys:
+        monkeypatch.delenv(name)
     assert revision.pod(storage=replace(revision.storage, secret=None)).start("true").finish()["ok"]
 
 
@@ -168,6 +173,17 @@ def test_a_failed_worker_leaves_the_attempt_without_a_record(revision, monkeypat
     for pod in [leader.start("true"), worker.start("exit 1")][:: 1 if late else -1]:
         pod.finish()
     assert revision.record() is None
+
+
+def test_a_workers_large_file_is_copied_into_the_output_in_parts(revision, monkeypatch):
+    monkeypatch.setattr(transfer, "PART", 5 << 20)
+    monkeypatch.setattr(transfer, "LARGEST_COPY", 5 << 20)
+    files = {"shard é+1": random.Random(2).randbytes(11 << 20), "small é+1": b"s", "empty": b""}
+    leader, worker = (revision.pod(name, peers=["worker-0"]) for name in ("master-0", "worker-0"))
+    fill(worker.output, files)
+    worker.start("true").finish()
+    assert leader.start("true").finish()["complete"]
+    assert revision.output() == files
 
 
 def test_an_earlier_attempts_files_are_removed_from_the_output(revision):

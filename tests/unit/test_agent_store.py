@@ -1,0 +1,84 @@
+"""What only AWS does, played by a server on loopback; and our signature beside botocore's."""
+
+import subprocess
+import sys
+from urllib.parse import quote
+
+import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from harness.origins import reply, web_server
+from trainingrun.agent.discovery import Access, Keys, discover
+from trainingrun.agent.errors import AgentError, Patience
+from trainingrun.agent.store import Store
+from trainingrun.agent.wire import Request, sign
+
+KEYS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
+
+
+@pytest.mark.parametrize("token", [None, "session/token=="])
+@pytest.mark.parametrize("query", ["", "uploads=", "partNumber=2&uploadId=a%2Fb"])
+def test_requests_are_signed_as_botocore_signs_them(token, query):
+    path = quote("/bucket/é +~*/a=b")
+    theirs = AWSRequest("PUT", f"http://127.0.0.1:1{path}?{query}", {"x-amz-copy-source": path})
+    S3SigV4Auth(Credentials("id", "secret", token), "s3", "eu-west-1").add_auth(theirs)
+    headers = {"host": "127.0.0.1:1", "x-amz-date": theirs.headers["X-Amz-Date"], "x-amz-copy-source": path}
+    headers["x-amz-content-sha256"] = Request("PUT", "").sha256
+    ours = sign("PUT", path, query, headers, Keys("id", "secret", token), "eu-west-1")
+    assert ours["authorization"] == theirs.headers["Authorization"]
+
+
+def test_without_an_endpoint_the_address_is_the_one_that_boto3_works_out():
+    # Only the address is computed; nothing is sent.
+    assert discover("models", Access(None, "eu-west-1", KEYS)).bucket_url.startswith("https://models.s3.")
+    assert discover("a.b.c", Access(None, "eu-west-1", KEYS)).bucket_url.endswith(
+        "eu-west-1.amazonaws.com/a.b.c"
+    )
+
+
+def test_a_bucket_in_another_region_is_followed_there():
+    def bucket(request):
+        if "/eu-north-1/" in request.headers["Authorization"]:
+            reply(request, 200, b"found")
+        else:
+            reply(request, 301, x_amz_bucket_region="eu-north-1")
+
+    with web_server({"/bucket/": bucket}) as url:
+        assert Store("bucket", Access(url, None, KEYS), Patience(0)).read("key") == b"found"
+
+
+def test_throttling_a_body_cut_short_and_an_error_inside_a_200_are_retried():
+    answers = [
+        (503, b"<Error><Code>SlowDown</Code></Error>", {}),
+        (200, b"<CopyObj", {"Content_Length": "99"}),
+        (200, b"\n <Error><Code>InternalError</Code></Error>", {}),
+        (200, b"<CopyObjectResult><ETag>&quot;e&quot;</ETag></CopyObjectResult>", {}),
+    ]
+
+    def bucket(request):
+        status, body, headers = answers.pop(0)
+        reply(request, status, body, **headers)
+
+    with web_server({"/bucket/": bucket}) as url:
+        assert Store("bucket", Access(url, None, KEYS), Patience(60)).copy("a", "b", {}) == '"e"'
+
+
+def test_a_denial_names_the_right_and_an_endpoint_that_is_no_store_is_noticed():
+    routes = {
+        "/bucket/": lambda r: reply(r, 403, b"<Error><Code>AccessDenied</Code></Error>"),
+        "/bucket": b"Hello",
+    }
+    with web_server(routes) as url:
+        store = Store("bucket", Access(url, None, KEYS, "Secret s3"), Patience(0))
+        with pytest.raises(AgentError, match=r"denied the right to delete s3://bucket/key .* Secret s3"):
+            store.delete("key")
+        with pytest.raises(AgentError, match=r"not an S3 answer.*Check the endpoint"):
+            store.list("", 1)
+
+
+def test_the_agent_starts_without_the_heavy_libraries():
+    script = "import sys, trainingrun.cli.agent, trainingrun.agent.fetch, trainingrun.agent.sync; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"boto3", "pydantic", "kopf", "kubernetes", "yaml"} & set(loaded)

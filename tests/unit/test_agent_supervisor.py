@@ -1,0 +1,60 @@
+"""supervise.sh changes nothing that the trainer or the kubelet can see."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from trainingrun.agent.trainer import install_supervisor
+
+SHELLS = [words for words in (["dash"], ["bash", "--posix"], ["busybox", "sh"]) if shutil.which(words[0])]
+
+
+@pytest.fixture(params=SHELLS, ids=lambda words: words[0])
+def start(request, tmp_path):
+    install_supervisor(tmp_path)
+    env = os.environ | dict.fromkeys(("TRAININGRUN_OUTPUT_DIR", "TRAININGRUN_CHECKPOINT_DIR"), str(tmp_path))
+
+    def run(*command, **variables):
+        words = [*request.param, tmp_path / "supervise.sh", *command]
+        return subprocess.Popen(
+            words, env=env | variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+
+    return run
+
+
+def test_arguments_and_variables_pass_unchanged(start):
+    words = ["a b", "", "$HOME", "*", "'\"", "--x=`y`"]
+    assert start("printf", "%s\n", *words).communicate()[0].splitlines() == words
+    mine = dict.fromkeys(("state", "code", "trainer", "signal", "result"), "mine")
+    assert {f"{name}=mine" for name in mine} <= set(start("env", **mine).communicate()[0].splitlines())
+
+
+@pytest.mark.parametrize(
+    ("script", "code"), [("true", 0), ("exit 127", 127), ("exit 200", 200), ("kill -9 $$", 137)]
+)
+def test_the_exit_code_is_passed_on_and_recorded(start, tmp_path, script, code):
+    process = start("sh", "-c", script)
+    assert (process.communicate()[0], process.returncode) == ("", code)
+    assert (tmp_path / "exit").read_text() == f"{code}\n"
+    assert not (tmp_path / "stopping").exists()
+
+
+def test_a_missing_program_is_named(start):
+    process = start("no-such-program")
+    assert "no-such-program: not found" in process.communicate()[0]
+    assert process.returncode == 127
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("code", [0, 127, 143])
+def test_a_signal_reaches_the_trainer_which_gets_its_time(start, tmp_path, number, code):
+    handler = f"sleep 0.1; echo saved; exit {code}"
+    process = start("sh", "-c", f"trap '{handler}' TERM USR1; echo up; while :; do sleep 0.05; done")
+    assert process.stdout.readline() == "up\n"
+    process.send_signal(number)
+    assert (process.communicate()[0], process.returncode) == ("saved\n", code)
+    assert (tmp_path / "stopping").exists() == (number == signal.SIGTERM)
