@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from trainingrun.api.base import (
+    DNS_LABEL,
     PATTERN_HELP,
     S3_URI,
     SHA256,
@@ -34,6 +35,7 @@ def _relative(path: str) -> str:
     return path
 
 
+StepName = Annotated[str, Field(pattern=DNS_LABEL, max_length=40)]
 SourceUri = Annotated[str, Field(pattern=SOURCE_URI, max_length=4096)]
 RelativePath = Annotated[str, Field(max_length=1024), AfterValidator(_relative)]
 
@@ -88,7 +90,7 @@ class Code(Model):
         return self
 
 
-_INPUT_SOURCES = _exactly_one("uri", "run")
+_INPUT_SOURCES = _exactly_one("uri", "step", "run")
 
 
 class Input(Model):
@@ -98,6 +100,8 @@ class Input(Model):
     """The trainer finds the input in `TRAININGRUN_INPUT_<NAME>`."""
     uri: SourceUri | None = None
     """An S3 object or prefix, or an HTTP(S) address."""
+    step: StepName | None = None
+    """An earlier step of the pipeline, whose output this is. It implies `after`."""
     run: ObjectName | None = None
     """A TrainingRun of this namespace. This run waits for it to succeed, and takes its output."""
     sub_path: RelativePath | None = None
@@ -115,7 +119,7 @@ class Input(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.uri is None) == (self.run is None):
+        if [self.uri, self.step, self.run].count(None) != 2:
             raise ValueError(_INPUT_SOURCES[1])
         if self.mode == "Stream" and (self.path or self.sha256 or self.unpack != "None"):
             raise ValueError(

@@ -13,8 +13,10 @@ _SERVERS = {
     "tracking": ("uri", ("secretName", "usernameKey", "passwordKey", "tokenKey")),
     "storage": ("endpoint", ("secretName",)),
 }
-# A default for these would stop or wake every run of a namespace.
-_OWN = ("suspend", "cancel")
+# A default for these would stop or move every run of a namespace.
+_OWN = ("suspend", "cancel", "clusterName")
+# These judge or limit a whole pipeline or sweep, so no child takes them from its parent or from defaults.
+NEVER_INHERITED = ("gates", "register", "timeout")
 
 
 class Defaults(Policy, Runtime):

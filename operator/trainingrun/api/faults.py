@@ -58,7 +58,7 @@ def parse(model: type[M], data: Any, root: Path = ("spec",)) -> M:
     except ValidationError as error:
         raise InvalidSpec(
             Fault(root + tuple(part for part in detail["loc"] if part != "[key]"), _explain(model, detail))
-            for detail in error.errors(include_input=False, include_url=False)
+            for detail in error.errors(include_url=False)
         ) from None
 
 
@@ -72,6 +72,8 @@ def _explain(model: type[BaseModel], detail: Any) -> str:
         )
     if kind == "string_pattern_mismatch":
         pattern = detail["ctx"]["pattern"]
+        if detail["input"] == "":
+            return _EXPECTED["missing"]
         return f"is not valid: {PATTERN_HELP.get(pattern, f'it must match {pattern}')}"
     message: str = _EXPECTED.get(kind, detail["msg"])
     for prefix, replacement in (("Value error, ", ""), ("Input should", "must"), ("String should", "must")):

@@ -17,6 +17,9 @@ _TRAINED = field_names(Trained)
 _RUNTIME = field_names(Runtime)
 # Maps whose keys are the user's own words, even one that reads "secretName".
 _VERBATIM = ("parameters", "files")
+STEP_FIELDS = ("name", "after", "when", "reuse")
+# The other fields of a sweep only say how many trials run, and which one wins.
+_SWEPT = ("strategy", "parameters", "seed")
 
 
 def digest(value: Any, length: int = 16) -> str:
@@ -32,6 +35,12 @@ def spec_hashes(spec: Obj) -> tuple[str, str]:
     if isinstance(roles := trained.get("roles"), list):
         trained["roles"] = [rest for role in roles if (rest := _split_role(role, moved))]
     trained = _split_secrets({name: value for name, value in trained.items() if value not in ([], {})}, moved)
+    if isinstance(sweep := spec.get("sweep"), dict):
+        trained["sweep"] = {name: sweep[name] for name in _SWEPT if name in sweep}
+    if isinstance(steps := spec.get("steps"), list) and steps:
+        parts = [(step, *spec_hashes(step)) for step in steps if isinstance(step, dict)]
+        trained["steps"] = [[*(step.get(name) for name in STEP_FIELDS), what] for step, what, _ in parts]
+        moved += [how for _, _, how in parts]
     return f"{VERSION}-{digest(trained)}", f"{VERSION}-{digest([runtime, moved])}"
 
 

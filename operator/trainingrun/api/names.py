@@ -11,11 +11,22 @@ LABEL_UID = f"{GROUP}/uid"
 LABEL_ATTEMPT = f"{GROUP}/attempt"
 LABEL_ROLE = f"{GROUP}/role"
 LABEL_COLOCATE = f"{GROUP}/colocate"
+# On child runs.
+LABEL_PARENT = f"{GROUP}/parent"
+LABEL_PARENT_UID = f"{GROUP}/parent-uid"
+LABEL_STEP = f"{GROUP}/step"
+LABEL_TRIAL = f"{GROUP}/trial"
+# On a run that another cluster handed over: the UID that it has there.
+LABEL_ORIGIN = f"{GROUP}/origin-uid"
 LABEL_QUEUE = "kueue.x-k8s.io/queue-name"
 
 ANNOTATION_RECEIPT = f"{GROUP}/receipt"
+ANNOTATION_APPLIED = f"{GROUP}/applied"
+ANNOTATION_MLFLOW_PARENT = f"{GROUP}/mlflow-parent"
 ANNOTATION_GPUS = f"{GROUP}/gpus"
 ANNOTATION_NUDGE = f"{GROUP}/nudged-at"
+
+FINALIZER = f"{GROUP}/remote"
 
 # MLflow tags, set on every run that a trainer opens.
 TAG_MANAGED = f"{GROUP}/managed"  # "true" until collected: one shared value, as tag search has no IN
@@ -26,6 +37,7 @@ TAG_REVISION = f"{GROUP}/revision"
 TAG_ATTEMPT = f"{GROUP}/attempt"
 TAG_REPLICA = f"{GROUP}/replica"  # which pod, such as "master-0" or "worker-2"
 TAG_CLUSTER = f"{GROUP}/cluster"  # tells apart operators that share one MLflow server
+TAG_PARENT_RUN = "mlflow.parentRunId"
 
 DEFAULTS_CONFIG_MAP = "trainingrun-defaults"
 

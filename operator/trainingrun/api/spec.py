@@ -1,10 +1,11 @@
 """The spec. The class that declares a field says what editing the field does."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from trainingrun.api.base import (
+    PATTERN_HELP,
     Count,
     Duration,
     Keyed,
@@ -16,7 +17,7 @@ from trainingrun.api.base import (
     Text,
     rules,
 )
-from trainingrun.api.data import Code, Input, Storage
+from trainingrun.api.data import Code, Input, StepName, Storage
 from trainingrun.api.mlflow import Gate, Register, Tracking
 from trainingrun.api.pods import (
     Credential,
@@ -29,10 +30,12 @@ from trainingrun.api.pods import (
     Role,
     RoleName,
 )
+from trainingrun.api.sweep import ParameterName, Sweep
 
 Framework = Literal["PyTorch", "TensorFlow"]
 Engine = Literal["TrainingOperator", "Job"]
-ParameterName = Annotated[str, Field(pattern=r"^[^-=\s][^=\s]*$", max_length=250)]
+IMAGE = r"^\S+$"
+PATTERN_HELP[IMAGE] = "an image's name has no spaces"
 
 
 class Trained(Model):
@@ -40,8 +43,8 @@ class Trained(Model):
 
     framework: Framework = "PyTorch"
     """`PyTorch` (default) or `TensorFlow`."""
-    image: Annotated[str, Field(pattern=r"^\S+$", max_length=1024)]
-    """The trainer's image."""
+    image: Annotated[str, Field(pattern=IMAGE, max_length=1024)] = ""
+    """The trainer's image. Required, unless every step names its own."""
     command: list[Text] = []
     """As in a container."""
     args: list[Text] = []
@@ -103,6 +106,8 @@ class Runtime(Model):
     """The MLflow server, and how to find the run's results in it."""
     storage: Storage = Storage()
     """The S3 store for checkpoints and outputs."""
+    cluster_name: Annotated[str, Field(max_length=63)] | None = None
+    """Another cluster to run on, one that the administrator registered for this namespace. Empty: this one."""
 
 
 class Retry(Model):
@@ -112,8 +117,8 @@ class Retry(Model):
     """Retries after an eviction, a preemption, a lost node or a deleted pod or job. Default 10."""
 
 
-class Policy(Model):
-    """An edit applies in place."""
+class Limits(Model):
+    """The policy that a step can set for itself."""
 
     retry: Retry = Retry()
     """How often to start again, with back-off."""
@@ -127,27 +132,61 @@ class Policy(Model):
     """Bounds that the final metrics must meet. An edit judges the stored result again."""
     register_: Register | None = Field(default=None, alias="register")
     """Adds the model to the MLflow Model Registry, once for each revision, after the gates pass."""
-    suspend: StrictBool = False
-    """Frees the pods. The run resumes from its checkpoint when this is false again."""
-    cancel: StrictBool = False
-    """Ends the run."""
     update_policy: Literal["Wait", "Restart"] = "Wait"
     """Whether a new revision waits for the running attempt (`Wait`, default) or replaces it (`Restart`)."""
     cleanup_after: Duration | None = None
     """How long after the end to delete the job and its pods. The TrainingRun stays."""
 
 
+class Policy(Limits):
+    """An edit applies in place."""
+
+    suspend: StrictBool = False
+    """Frees the pods. The run resumes from its checkpoint when this is false again."""
+    cancel: StrictBool = False
+    """Ends the run."""
+
+
+class Step(Limits, Runtime, Trained):
+    """One run of a pipeline. It inherits the top level, but for `inputs`, `gates`, `register` and `timeout`."""
+
+    name: StepName
+    """The step's name."""
+    after: Annotated[list[StepName], Field(max_length=64)] = []
+    """The steps that must end first."""
+    when: Literal["Succeeded", "Always"] = "Succeeded"
+    """`Always` runs it also after a failure, a timeout or `cancel`. Default `Succeeded`."""
+    reuse: Literal["IfUnchanged", "Never"] = "IfUnchanged"
+    """`Never` runs it again whenever any step does, as set-up and tear-down need. Default `IfUnchanged`."""
+
+
+class Composed(Model):
+    """Either field makes child TrainingRuns."""
+
+    steps: Annotated[list[Step], Field(max_length=64), Keyed()] = []
+    """A pipeline. An edit runs the edited step again, with all that follows it."""
+    sweep: Sweep | None = None
+    """Trials with different parameters. `gates` and `register` take the best."""
+
+
+_IMAGE = "image is required; add it"
+_BOTH = "set steps or sweep, not both"
 _TENSORFLOW = "has(self.framework) && self.framework == 'TensorFlow'"
 _ROLES = "PS, Evaluator and a Leader with replicas 0 need framework: TensorFlow"
 _PROCESSES = "processesPerNode is for PyTorch; TensorFlow runs one process on each node"
 
 
-class Spec(Policy, Runtime, Trained):
+class Spec(Composed, Policy, Runtime, Trained):
     """What to train, how to run it, and the policy for its life."""
 
     model_config = rules(
         (
-            f"{_TENSORFLOW} || !has(self.roles) || self.roles.all(r, r.name in ['Leader', 'Worker']"
+            "has(self.image) || (has(self.steps) && size(self.steps) > 0 && self.steps.all(s, has(s.image)))",
+            _IMAGE,
+        ),
+        ("!has(self.steps) || size(self.steps) == 0 || !has(self.sweep)", _BOTH),
+        (
+            f"has(self.steps) || {_TENSORFLOW} || !has(self.roles) || self.roles.all(r, r.name in ['Leader', 'Worker']"
             " && (!has(r.replicas) || r.replicas != 0))",
             _ROLES,
         ),
@@ -155,13 +194,29 @@ class Spec(Policy, Runtime, Trained):
     )
 
     @model_validator(mode="after")
-    def _fits_framework(self) -> Self:
+    def _fits_together(self) -> Self:
+        if self.steps and self.sweep:
+            raise ValueError(_BOTH)
+        if self.steps:
+            return self  # each step is checked with what it inherits
         if self.framework == "TensorFlow":
             if self.processes_per_node != 1:
                 raise ValueError(_PROCESSES)
         elif any(role.name in ("PS", "Evaluator") or role.replicas == 0 for role in self.roles):
             raise ValueError(f"in roles, {_ROLES}")
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _needs_image(cls, data: Any) -> Any:
+        """As a missing field, so that the fault has a place of its own."""
+        if isinstance(data, dict) and "image" not in data and not data.get("steps"):
+            return data | {"image": ""}
+        return data
+
+    @property
+    def composite(self) -> bool:
+        return bool(self.steps or self.sweep)
 
     def role(self, name: RoleName) -> Role | None:
         return next((role for role in self.roles if role.name == name), None)

@@ -30,6 +30,7 @@ class Reason(StrEnum):
     ENGINE_UNAVAILABLE = "EngineUnavailable"
     WAITING_FOR_INPUT = "WaitingForInput"
     WAITING_FOR_TRACKING = "WaitingForTracking"
+    CLUSTER_UNREACHABLE = "ClusterUnreachable"
     BACKING_OFF = "BackingOff"
     SUSPENDED = "Suspended"
     # Under way
@@ -48,6 +49,7 @@ class Reason(StrEnum):
     UPLOAD_FAILED = "UploadFailed"
     GATE_FAILED = "GateFailed"
     REGISTER_FAILED = "RegisterFailed"
+    STEP_FAILED = "StepFailed"
     CANCELLED = "Cancelled"
     # An attempt that gave way to an edit. Only in `history`.
     SUPERSEDED = "Superseded"
@@ -139,6 +141,8 @@ class RegisteredModel(Record):
     """The alias that was pointed at it."""
     reference: str = ""
     """`name/version`."""
+    hash: str | None = None
+    """A hash of the registration that was carried out."""
 
 
 class Outcome(Record):
@@ -181,8 +185,6 @@ class Current(Record):
     """How it ended."""
     collected: str | None = None
     """A hash of the metrics that were asked for when the final results were read."""
-    registered: str | None = None
-    """A hash of the registration that was carried out."""
 
 
 class HistoryEntry(Record):
@@ -204,6 +206,97 @@ class HistoryEntry(Record):
     """Where its output is."""
     model: str | None = None
     """The model version that it registered."""
+
+
+class StepStatus(Record):
+    name: str
+    """The step."""
+    phase: str
+    """A run's phase, or `Skipped`."""
+    run: str | None = None
+    """Its TrainingRun, once it has been started."""
+    reason: str | None = None
+    """That run's reason."""
+    message: str | None = None
+    """Why it failed or was skipped."""
+    summary: str | None = None
+    """Its main metrics."""
+    output_uri: str | None = None
+    """Where its output is."""
+    gpu_seconds: int = 0
+    """What it added to the pipeline's."""
+    hash: str = ""
+    """The hash of what it and the steps before it train."""
+    settings: str = ""
+    """The hash of the whole spec that it last ran with."""
+    execution: int = 0
+    """The pipeline's attempt for which it was last trained afresh."""
+
+
+class BestTrial(Record):
+    run: str
+    """The trial's TrainingRun."""
+    trial: int
+    """Its number, from 0."""
+    parameters: dict[str, str] = {}
+    """The values that it was given."""
+    value: str
+    """Its objective."""
+
+
+class SweepStatus(Record):
+    succeeded: int = 0
+    """Trials that succeeded."""
+    failed: int = 0
+    """Trials that failed."""
+    running: int = 0
+    """Trials under way."""
+    best: BestTrial | None = None
+    """The best so far."""
+    last_failure: str | None = None
+    """Why the latest failed trial failed."""
+    trials: str = ""
+    """A letter for each trial: `.` not started, `r` under way, `s` succeeded, `f` failed."""
+
+
+class Composition(Record):
+    uid: str
+    """The UID in the tags of the parent's MLflow run."""
+    since: AwareDatetime
+    """When it began."""
+    running_since: AwareDatetime | None = None
+    """Since when some child has been running."""
+    stopping: str | None = None
+    """`Cancelled` or `TimedOut`, once either has happened."""
+    tracking: Tracking | None = None
+    """The MLflow settings of the parent's run."""
+    run_id: str | None = None
+    """That run."""
+    closed: str | None = None
+    """The phase that it was closed for."""
+    objective: str | None = None
+    """A hash of the objective by which the best trial was picked."""
+    leftovers: bool = False
+    """Whether children of an earlier revision remain."""
+
+
+class Remote(Record):
+    cluster: str
+    """The cluster that the run was handed to."""
+    name: str
+    """The TrainingRun's name there."""
+    reason: str | None = None
+    """The reason that it last reported."""
+    runtime_hash: str | None = None
+    """Its own hash of how it runs."""
+    inputs_for: str | None = None
+    """The spec hash for which `inputs` were taken."""
+    revisions_before: int = 0
+    """Revisions before the hand-over, as the other cluster counts from 1."""
+    attempts_before: int = 0
+    """Attempts before it."""
+    history_before: list[HistoryEntry] = []
+    """The history before it."""
 
 
 class Status(Record):
@@ -253,6 +346,14 @@ class Status(Record):
     """The registered model."""
     current: Current | None = None
     """The operator's notes on the latest attempt. Scripts should not rely on them."""
+    steps: list[StepStatus] = []
+    """A pipeline's steps."""
+    sweep: SweepStatus | None = None
+    """A sweep's trials."""
+    composition: Composition | None = None
+    """The operator's notes on a pipeline or a sweep. Scripts should not rely on them."""
+    remote: Remote | None = None
+    """Where the run is, if it was handed to another cluster."""
     history: list[HistoryEntry] = []
     """The last 10 attempts before the latest one, oldest first."""
     conditions: Annotated[list[Condition], Keyed("type"), Field(max_length=16)] = []
@@ -262,11 +363,23 @@ class Status(Record):
     def finished(self) -> bool:
         return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
 
+    @property
+    def live_here(self) -> bool:
+        """Whether an attempt on this cluster has yet to be judged."""
+        return self.current is not None and self.current.outcome is None and self.remote is None
+
+    @property
+    def attempt_there(self) -> int:
+        """The attempt's number where it ran, which is the one in its MLflow tags."""
+        return self.attempt - (self.remote.attempts_before if self.remote else 0)
+
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)
 
     def to_json(self) -> dict[str, Any]:
         counters = self.model_dump(include={"attempt", "failures", "disruptions", "gpu_seconds"})
+        if self.sweep:
+            counters["sweep"] = self.sweep.model_dump(mode="json", exclude_none=True)
         return super().to_json() | counters
 
 

@@ -10,8 +10,29 @@ from datetime import UTC, datetime
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.controller.cache import Cache, Key
-from trainingrun.controller.kube import CREATED, EVENTS, JOBS, PODS, RUNS, ApiError, Kube
-from trainingrun.lifecycle.plan import Action, Create, DeleteJob, DeletePod, Event, Nudge, WriteReceipt
+from trainingrun.controller.kube import (
+    CONFIG_MAPS,
+    CREATED,
+    EVENTS,
+    JOBS,
+    PODS,
+    RUNS,
+    SERVICES,
+    ApiError,
+    Kube,
+)
+from trainingrun.lifecycle.plan import (
+    Action,
+    ApplyChild,
+    Create,
+    DeleteChild,
+    DeleteJob,
+    DeletePod,
+    Event,
+    Nudge,
+    SetFinalizer,
+    WriteReceipt,
+)
 from trainingrun.lifecycle.run import Run
 from trainingrun.lifecycle.seen import Creation
 
@@ -57,10 +78,44 @@ class Actor:
                 patch = {"metadata": {"uid": run.uid, "annotations": {names.ANNOTATION_RECEIPT: text}}}
                 answer = await self.kube.call("PATCH", RUNS.path(run.namespace, run.name), body=patch)
                 self.cache.put_run(answer)
+            case ApplyChild(body, uid):
+                self.cache.put_run(await self._apply_child(run, body, uid))
+            case DeleteChild(name, uid):
+                await self._delete(RUNS.path(run.namespace, name), uid)
+            case SetFinalizer(present):
+                await self._set_finalizer(run, present)
+
+    async def _apply_child(self, run: Run, body: Obj, uid: str | None) -> Obj:
+        if uid is None:
+            made = await self._create_one(run, body, _owner(run))
+            assert made is not None
+            return made
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "replace", "path": "/spec", "value": body["spec"]},
+            *(
+                {"op": "add", "path": f"/metadata/annotations/{name.replace('/', '~1')}", "value": text}
+                for name, text in body["metadata"]["annotations"].items()
+            ),
+        ]
+        return await self.kube.call("PATCH", RUNS.path(run.namespace, body["metadata"]["name"]), body=patch)
+
+    async def _set_finalizer(self, run: Run, present: bool) -> None:
+        path = RUNS.path(run.namespace, run.name)
+        if (found := await self.kube.find(path)) is None or found["metadata"]["uid"] != run.uid:
+            return
+        others = [name for name in found["metadata"].get("finalizers") or () if name != names.FINALIZER]
+        metadata = {
+            "resourceVersion": found["metadata"]["resourceVersion"],
+            "finalizers": [*others, names.FINALIZER] if present else others,
+        }
+        answer = await self.kube.call("PATCH", path, body={"metadata": metadata})
+        if present:
+            self.cache.put_run(answer)
 
     async def _create(self, run: Run, objects: list[Obj]) -> ApiError | None:
         """Jobs belong to the run. What a job needs belongs to the job, and so goes when it goes."""
-        owner: Obj = _reference(run) | {"controller": True, "blockOwnerDeletion": True}
+        owner = _owner(run)
         first = None
         try:
             for body in objects:
@@ -83,7 +138,7 @@ class Actor:
         except ApiError as error:
             if error.code != 409 or "already exists" not in error.message:
                 raise
-            if kind.name not in JOBS:
+            if kind in (SERVICES, CONFIG_MAPS):
                 return None
             found = await self.kube.find(kind.path(run.namespace, name))
             owners = found["metadata"].get("ownerReferences") or () if found else ()
@@ -132,6 +187,10 @@ class Actor:
 
 def _reference(run: Run) -> Obj:
     return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": run.name, "uid": run.uid}
+
+
+def _owner(run: Run) -> Obj:
+    return _reference(run) | {"controller": True, "blockOwnerDeletion": True}
 
 
 def _timestamp() -> str:

@@ -26,7 +26,8 @@ from trainingrun.lifecycle.waiting import REFUSALS, SET_UP_FAILURES
 Key = tuple[str, str]
 
 _OUR_NAMES = re.compile(r"-[0-9a-f]{8}-\d+(-|$)")
-_METADATA = ("namespace", "name", "uid", "generation", "resourceVersion", "deletionTimestamp")
+_METADATA = ("namespace", "name", "uid", "generation", "resourceVersion", "deletionTimestamp", "finalizers")
+_ANNOTATIONS = (names.ANNOTATION_RECEIPT, names.ANNOTATION_APPLIED, names.ANNOTATION_MLFLOW_PARENT)
 _COMPLAINTS_EACH = 8
 
 
@@ -43,6 +44,7 @@ class _Stored:
     name: str
     version: int
     packed: bytes
+    parent: Key | None
 
 
 @dataclass(slots=True)
@@ -62,6 +64,8 @@ class Cache:
     kinds: frozenset[str] = frozenset()
     runs: dict[Key, _Stored] = field(default_factory=dict)
     _by_name: dict[tuple[str, str], Key] = field(default_factory=dict)
+    # The names of the runs that each run owns.
+    _families: dict[Key, set[str]] = field(default_factory=dict)
     _children: dict[str, _Child] = field(default_factory=dict)
     _children_of: dict[Key, list[str]] = field(default_factory=lambda: defaultdict(list))
     # By the subject's UID, then by the Event's.
@@ -82,10 +86,21 @@ class Cache:
                 return None
             self.drop_run(earlier)
         slim = {name: metadata[name] for name in _METADATA if name in metadata}
-        if receipt := (metadata.get("annotations") or {}).get(names.ANNOTATION_RECEIPT):
-            slim["annotations"] = {names.ANNOTATION_RECEIPT: receipt}
+        for part, wanted in (("annotations", _ANNOTATIONS), ("labels", (names.LABEL_PARENT,))):
+            slim[part] = {name: text for name, text in (metadata.get(part) or {}).items() if name in wanted}
+        owners = (
+            o
+            for o in metadata.get("ownerReferences") or ()
+            if o["kind"] == names.KIND and o.get("controller")
+        )
+        parent = next(((key[0], owner["uid"]) for owner in owners), None)
+        if known and known.parent != parent:
+            self._disown(known)
+        if parent:
+            self._families.setdefault(parent, set()).add(metadata["name"])
+            self.wake(parent)
         text = json.dumps({"metadata": slim, "spec": body.get("spec"), "status": body.get("status")})
-        self.runs[key] = _Stored(metadata["name"], _version(body), zlib.compress(text.encode(), 1))
+        self.runs[key] = _Stored(metadata["name"], _version(body), zlib.compress(text.encode(), 1), parent)
         self._by_name[key[0], metadata["name"]] = key
         self._wake_followers(key[0], metadata["name"])
         return None if quietly else self.wake(key)
@@ -94,7 +109,18 @@ class Cache:
         if known := self.runs.pop(key, None):
             del self._by_name[key[0], known.name]
             self._wake_followers(key[0], known.name)
+            self._disown(known)
             self.wake(key)
+
+    def _disown(self, child: _Stored) -> None:
+        if child.parent:
+            self._families[child.parent].discard(child.name)
+            if not self._families[child.parent]:
+                del self._families[child.parent]
+            self.wake(child.parent)
+
+    def family(self, parent: Key) -> dict[str, Key]:
+        return {name: self._by_name[parent[0], name] for name in self._families.get(parent, ())}
 
     def body(self, key: Key) -> Obj | None:
         known = self.runs.get(key)

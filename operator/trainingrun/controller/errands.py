@@ -8,6 +8,7 @@ from typing import Any
 
 from trainingrun.api.results import Problem, Reading
 from trainingrun.controller.cache import Key
+from trainingrun.controller.clusters import Clusters
 from trainingrun.controller.kube import WORKLOADS, ApiError, Kube
 from trainingrun.controller.mlflow import Mlflow
 from trainingrun.controller.secrets import masked_log
@@ -15,16 +16,18 @@ from trainingrun.lifecycle.plan import (
     Collect,
     Errand,
     FindWorkload,
+    HandOver,
     OpenExperiment,
     OpenRun,
     ReadLog,
     RegisterModel,
+    Withdraw,
 )
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY = 1.0
-_LAST_RETRY = 30.0
+_FIRST_RETRY = 0.5
+_LAST_RETRY = 20.0
 # Of one namespace at a time, so that a burst of endings does not swamp its MLflow server.
 _AT_ONCE = 8
 
@@ -33,7 +36,10 @@ _AT_ONCE = 8
 class Errands:
     kube: Kube
     mlflow: Mlflow
+    clusters: Clusters
     wake: Callable[[Key], None]
+    # How often the status of a run on another cluster is read.
+    poll_interval: float
     # For each run, the errands that its latest plan lists, with their answers so far.
     _wanted: dict[Key, dict[str, Any]] = field(default_factory=dict)
     _running: dict[tuple[Key, str], asyncio.Task[None]] = field(default_factory=dict)
@@ -61,12 +67,16 @@ class Errands:
                 if answer is not None and answer != wanted[name]:
                     wanted[name] = answer
                     self.wake(key)
-                if answer is not None and not isinstance(
+                if answer is None or isinstance(
                     answer.problem if isinstance(answer, Reading) else answer, Problem
                 ):
+                    await asyncio.sleep(delay)
+                    delay = min(delay * 2, _LAST_RETRY)
+                elif isinstance(errand, HandOver):
+                    await asyncio.sleep(self.poll_interval)
+                    delay = _FIRST_RETRY
+                else:
                     return
-                await asyncio.sleep(delay)
-                delay = min(delay * 2, _LAST_RETRY)
                 if name not in self._wanted.get(key, {}):
                     return
         finally:
@@ -94,6 +104,10 @@ class Errands:
                 return await self.mlflow.register(namespace, errand)
             case ReadLog(pod, uid, container):
                 return await masked_log(self.kube, namespace, pod, uid, container)
+            case HandOver():
+                return await self.clusters.hand_over(namespace, errand)
+            case Withdraw():
+                return await self.clusters.withdraw(namespace, errand)
             case FindWorkload(job_uid):
                 return await self._find_workload(namespace, job_uid)
         raise TypeError(errand)

@@ -47,7 +47,7 @@ JOBS = {
     "PyTorchJob": Kind("kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
     "TFJob": Kind("kubeflow.org/v1", "TFJob", "tfjobs"),
 }
-CREATED = JOBS | {kind.name: kind for kind in (SERVICES, CONFIG_MAPS)}
+CREATED = JOBS | {kind.name: kind for kind in (SERVICES, CONFIG_MAPS, RUNS)}
 
 
 class ApiError(Exception):
@@ -120,7 +120,8 @@ class Kube:
             header = await asyncio.to_thread(authorization, self.settings)
             self._headers = {"Authorization": header} if header else {}
             self._headers_until = time.monotonic() + _TOKEN_REUSE
-        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        content = patch if method == "PATCH" else "application/json"
         try:
             async with self._session.request(
                 method,

@@ -12,6 +12,7 @@ from trainingrun.api.mlflow import Tracking
 from trainingrun.api.spec import Spec
 from trainingrun.controller.actions import Actor
 from trainingrun.controller.cache import Cache
+from trainingrun.controller.clusters import Clusters
 from trainingrun.controller.errands import Errands
 from trainingrun.controller.health import Health
 from trainingrun.controller.kube import CONFIG_MAPS, EVENTS, JOBS, PODS, RUNS, ApiError, Kube
@@ -35,18 +36,28 @@ def lead(
     """Tasks that all run for as long as this replica leads."""
     queue = WorkQueue()
     cache = Cache(queue.wake, config.defaults)
+    clusters = Clusters(config.clusters)
     settings = Settings(
         site=Site(config.agent_image, config.gpu_classes, cluster),
         backoff=config.backoff,
         finish_grace=config.finish_grace,
         silent_engine_after=config.silent_engine_after,
         force_delete_after=config.force_delete_after,
+        remote_give_up_after=config.remote_give_up_after,
+        may_use=clusters.may_use,
         may_call=config.origins.allows,
     )
     is_live = partial(_is_live, cache, config)
     mlflow = Mlflow(kube, config.origins, cluster, config.poll_interval.total_seconds(), queue.wake, is_live)
     actor = Actor(kube, cache)
-    reconciler = Reconciler(kube, cache, settings, actor, mlflow, Errands(kube, mlflow, queue.wake))
+    reconciler = Reconciler(
+        kube,
+        cache,
+        settings,
+        actor,
+        mlflow,
+        Errands(kube, mlflow, clusters, queue.wake, config.poll_interval.total_seconds()),
+    )
     watches = health.watches = [
         w for ns in config.namespaces or (None,) for w in _watches(kube, cache, config, ns)
     ]
@@ -57,7 +68,7 @@ def lead(
         for watch in watches:
             await watch.synced.wait()
         log.info("Watching %s", ", ".join(config.namespaces) or "all namespaces")
-        async with mlflow.tracker:
+        async with mlflow.tracker, clusters.exits:
             await asyncio.gather(
                 *(queue.work(reconciler.reconcile) for _ in range(WORKERS)),
                 _sweep_at_start(kube, cache, config, mlflow),
@@ -107,7 +118,9 @@ def _is_live(cache: Cache, config: Config, namespace: str, uid: str, attempt: in
     body = cache.body((namespace, uid))
     if body is None or "deletionTimestamp" in body["metadata"]:
         return False
-    return bool((body.get("status") or {}).get("attempt", 0) <= attempt)
+    status = body.get("status") or {}
+    # Attempt 0 is the run that groups a parent's children.
+    return "composition" in status if attempt == 0 else bool(status.get("attempt", 0) <= attempt)
 
 
 async def _sweep_at_start(kube: Kube, cache: Cache, config: Config, mlflow: Mlflow) -> None:

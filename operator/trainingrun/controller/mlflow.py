@@ -170,4 +170,13 @@ class Mlflow:
 
 
 def _target(server: Server, of: Tracked, name: str = "", tags: dict[str, str] | None = None) -> Target:
-    return Target(server, of.uid, of.attempt, of.leader, of.tracking.experiment, tags or {}, name, of.run_id)
+    return Target(
+        server,
+        of.uid,
+        of.attempt,
+        of.leader,
+        of.tracking.experiment,
+        tags or of.tracking.tags,
+        name,
+        of.run_id,
+    )

@@ -11,7 +11,7 @@ def _rule(group: str, resources: str, verbs: str) -> dict[str, Any]:
 
 # In each watched namespace.
 NAMESPACED_RULES = [
-    _rule(GROUP, PLURAL, "get list watch patch"),
+    _rule(GROUP, PLURAL, "get list watch create patch delete"),
     _rule(GROUP, f"{PLURAL}/status {PLURAL}/finalizers", "update"),
     _rule("kubeflow.org", "pytorchjobs tfjobs", "get list watch create patch delete"),
     _rule("batch", "jobs", "get list watch create delete"),

@@ -10,7 +10,7 @@ from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.status import Status
 from trainingrun.controller.actions import Actor
-from trainingrun.controller.cache import Cache, Key
+from trainingrun.controller.cache import Cache, Key, key_of
 from trainingrun.controller.errands import Errands
 from trainingrun.controller.kube import JOBS, PODS, RUNS, ApiError, Kube, items
 from trainingrun.controller.mlflow import Mlflow
@@ -53,7 +53,7 @@ class Reconciler:
             self.actor.announce(run, event)
         self._count(key, run.status, plan.status)
         self.errands.want(key, plan.errands)
-        live = plan.status.current is not None and plan.status.current.outcome is None
+        live = plan.status.live_here
         self.cache.forget_judged(key, plan.status.attempt if live else None)
         if not live:
             self.actor.forget(key)
@@ -63,9 +63,11 @@ class Reconciler:
         return None if plan.wake_after is None else plan.wake_after.total_seconds()
 
     def _decide(self, key: Key, fresh: bool) -> tuple[Obj, Run, Plan] | None:
-        if (body := self.cache.body(key)) is None or "deletionTimestamp" in body["metadata"]:
+        if (body := self.cache.body(key)) is None:
             return None
         run = self.cache.run(body)
+        if run.deleting and names.FINALIZER not in run.finalizers:
+            return None
         jobs, pods, complaints = self.cache.children(key)
         reading, quiet = self.mlflow.reading(key, run.status.attempt)
         seen = Seen(
@@ -78,6 +80,7 @@ class Reconciler:
             reading=reading,
             quiet=quiet,
             answers=self.errands.answers(key),
+            children=self.cache.family(key),
             neighbour=partial(self.cache.neighbour, key),
         )
         return body, run, decide(run, seen, self.settings, datetime.now(UTC))
@@ -85,14 +88,25 @@ class Reconciler:
     async def _read_afresh(self, key: Key, run: Run) -> None:
         """Pods, then jobs, then the run: whatever removed a pod happened before it, and so is seen too."""
         selector = {"labelSelector": f"{names.LABEL_UID}={run.uid}"}
-        job_kinds = [JOBS[run.status.job.kind]] if run.status.job and run.status.job.kind in JOBS else []
-        for kind in (PODS, *job_kinds):
+        job = run.status.job
+        for kind in (PODS, JOBS[job.kind]) if job and job.kind in JOBS else ():
             listed = self.cache.listing(kind.name, run.namespace, key)
             found = items(await self.kube.find(kind.path(run.namespace), selector), kind)
             for body in found:
                 self.cache.put_child(body)
             listed({body["metadata"]["uid"] for body in found})
+        if run.status.composition:
+            await self._reread_children(key)
         await self._reread(key, run.name)
+
+    async def _reread_children(self, key: Key) -> None:
+        before = set(self.cache.family(key).values())
+        selector = {"labelSelector": f"{names.LABEL_PARENT_UID}={key[1]}"}
+        found = items(await self.kube.find(RUNS.path(key[0]), selector), RUNS)
+        for body in found:
+            self.cache.put_run(body)
+        for gone in before - set(map(key_of, found)):
+            self.cache.drop_run(gone)
 
     async def _reread(self, key: Key, name: str) -> None:
         body = await self.kube.find(RUNS.path(key[0], name))

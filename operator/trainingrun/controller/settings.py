@@ -9,7 +9,8 @@ import yaml
 
 from trainingrun.api.base import Obj, duration
 from trainingrun.api.defaults import check_defaults
-from trainingrun.api.faults import InvalidSpec, parse
+from trainingrun.api.faults import InvalidSpec, M, parse
+from trainingrun.controller.clusters import Cluster
 from trainingrun.expand.gpus import GpuClass, GpuClasses
 from trainingrun.tracking import Origins
 
@@ -37,6 +38,8 @@ class Config:
     finish_grace: timedelta
     silent_engine_after: timedelta
     force_delete_after: timedelta | None
+    clusters: Mapping[str, Cluster]
+    remote_give_up_after: timedelta
 
 
 class _Loader(yaml.SafeLoader):
@@ -81,7 +84,10 @@ def read_config(environment: Mapping[str, str]) -> Config:
 
     defaults = checked("DEFAULTS", lambda raw: check_defaults(load_yaml(raw), "TRAININGRUN_DEFAULTS"), "{}")
     default_server = [uri] if (uri := defaults.get("tracking", {}).get("uri")) else []
-    classes = GpuClasses(checked("GPU_CLASSES", _gpu_classes, "{}"), text("DEFAULT_GPU_CLASS", "nvidia"))
+    classes = GpuClasses(
+        checked("GPU_CLASSES", lambda raw: _table(GpuClass, "TRAININGRUN_GPU_CLASSES", raw), "{}"),
+        text("DEFAULT_GPU_CLASS", "nvidia"),
+    )
     if classes.find(classes.default) is None:
         raise BadSetting(f"TRAININGRUN_DEFAULT_GPU_CLASS: there is no GPU class {classes.default!r}")
     if text("LOG_FORMAT", "text") not in ("text", "json"):
@@ -100,6 +106,8 @@ def read_config(environment: Mapping[str, str]) -> Config:
         poll_interval=checked("POLL_INTERVAL", _positive, "5s"),
         watch_timeout=checked("WATCH_TIMEOUT", _positive, "30s"),
         lease_duration=checked("LEASE_DURATION", _positive, "15s"),
+        clusters=checked("CLUSTERS", lambda raw: _table(Cluster, "TRAININGRUN_CLUSTERS", raw), "{}"),
+        remote_give_up_after=checked("REMOTE_GIVE_UP_AFTER", duration, "5m"),
         backoff=checked("BACKOFF", duration, "10s"),
         finish_grace=checked("FINISH_GRACE", duration, "5m"),
         silent_engine_after=checked("SILENT_ENGINE_AFTER", duration, "5m"),
@@ -115,10 +123,10 @@ def _positive(text: str) -> timedelta:
     return value
 
 
-def _gpu_classes(text: str) -> dict[str, GpuClass]:
+def _table(model: type[M], setting: str, text: str) -> dict[str, M]:
     if not isinstance(table := load_yaml(text), dict):
-        raise ValueError("must be a map from a class's name to its fields")
-    return {str(name): parse(GpuClass, row, ("TRAININGRUN_GPU_CLASSES", name)) for name, row in table.items()}
+        raise ValueError("must be a map from each name to its fields")
+    return {str(name): parse(model, row, (setting, name)) for name, row in table.items()}
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -37,6 +37,9 @@ def _faults(spec: Spec) -> Iterator[Fault]:
             yield Fault(where, f"{variable.name} is set by the operator; remove it")
         elif variable.name == "MLFLOW_RUN_CONTEXT" and tracking.run_policy != "None":
             yield Fault(where, "would hide the run from the operator; put the tags in tracking.tags")
+    for position, each in enumerate(spec.inputs):
+        if each.step:
+            yield Fault(("spec", "inputs", position, "step"), "is for the inputs of a step; use run or uri")
     for label in spec.pod_metadata.labels:
         if label.startswith(f"{GROUP}/"):
             yield Fault(("spec", "podMetadata", "labels", label), "is set by the operator; remove it")

@@ -5,7 +5,7 @@ from trainingrun.api.faults import Fault, InvalidSpec, parse
 from trainingrun.api.hashes import spec_hashes
 from trainingrun.api.merge import tidy
 from trainingrun.api.spec import Spec
-from trainingrun.expand import checks
+from trainingrun.expand import checks, family
 from trainingrun.expand.attempt import Attempt, Site, output_uri
 from trainingrun.expand.engines import expand
 
@@ -36,14 +36,38 @@ def first_attempt(document: Obj, site: Site | None = None) -> Attempt:
 
 
 def render(document: Obj, site: Site | None = None) -> list[Obj]:
-    """Raises InvalidSpec."""
-    objects = expand(first_attempt(document, site))
+    """A job with what it needs, or the children of a pipeline or a sweep. Raises InvalidSpec."""
+    attempt = first_attempt(document, site)
+    if attempt.spec.composite:
+        raw = tidy(document["spec"])
+        family.check(attempt.spec, raw, lambda spec: _faults(document | {"spec": spec}, site))
+        objects = list(family.preview(attempt.spec, raw, attempt.namespace, attempt.name, attempt.uid))
+    else:
+        objects = expand(attempt)
     if not (document.get("metadata") or {}).get("namespace"):
         for each in objects:
             del each["metadata"]["namespace"]
     return objects
 
 
+def _faults(document: Obj, site: Site | None) -> list[Fault]:
+    try:
+        render(document, site)
+    except InvalidSpec as invalid:
+        return list(invalid.faults)
+    return []
+
+
 def warnings(document: Obj, site: Site | None = None) -> list[Fault]:
     """For a document that renders."""
-    return list(checks.warnings(first_attempt(document, site)))
+    attempt = first_attempt(document, site)
+    if not attempt.spec.composite:
+        return list(checks.warnings(attempt))
+    found = family.faults(
+        attempt.spec, tidy(document["spec"]), lambda spec: warnings(document | {"spec": spec}, site)
+    )
+    if attempt.spec.steps and attempt.spec.inputs:
+        found.append(
+            Fault(("spec", "inputs"), "no step inherits inputs; move them to the steps that need them")
+        )
+    return list(dict.fromkeys(found))

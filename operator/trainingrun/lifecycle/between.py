@@ -4,14 +4,14 @@ from datetime import timedelta
 
 from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.status import HistoryEntry, Outcome, Phase, Reason, Status
-from trainingrun.lifecycle import starting
+from trainingrun.lifecycle import composing, remote, starting
 from trainingrun.lifecycle.cleanup import clear
 from trainingrun.lifecycle.concluding import conclude
+from trainingrun.lifecycle.faults import fault
 from trainingrun.lifecycle.following import FAILURES
 from trainingrun.lifecycle.results import collect
-from trainingrun.lifecycle.turn import Turn, one_line
+from trainingrun.lifecycle.turn import HISTORY, Turn, one_line
 
-HISTORY = 10
 MAX_BACKOFF = timedelta(minutes=5)
 _CANCELLED = "Cancelled. To train again, remove cancel and change rerun."
 
@@ -20,7 +20,7 @@ def between(turn: Turn) -> None:
     outcome = turn.status.current.outcome if turn.status.current else None
     if outcome and _stands(turn, outcome):
         return None
-    if invalid := starting.fault(turn):
+    if invalid := fault(turn):
         return _invalid(turn, invalid)
     if not _open_next(turn, outcome):
         return None
@@ -33,6 +33,10 @@ def between(turn: Turn) -> None:
     _retire(turn)
     turn.set(completion_time=None)
     assert turn.spec is not None
+    if turn.spec.composite:
+        return composing.open_composition(turn, turn.spec)
+    if turn.spec.cluster_name:
+        return remote.hand_over(turn, turn.spec)
     return starting.begin(turn, turn.spec)
 
 

@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from trainingrun.api.base import scalar_text
 from trainingrun.api.hashes import digest
 from trainingrun.api.mlflow import Register
 from trainingrun.api.results import Problem
-from trainingrun.api.status import Phase, Reason, RegisteredModel
-from trainingrun.lifecycle.plan import RegisterModel
+from trainingrun.api.status import Output, Phase, Reason, RegisteredModel
+from trainingrun.lifecycle.plan import RegisterModel, Tracked
 from trainingrun.lifecycle.results import collect, collected, tracked
 from trainingrun.lifecycle.turn import Turn
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model comes from. One version is registered for each key."""
+
+    key: str
+    where: Tracked | None
+    output: Output | None
 
 
 def conclude(turn: Turn) -> bool:
@@ -25,30 +35,35 @@ def conclude(turn: Turn) -> bool:
             return _wait(
                 turn, f"Training finished, and gates and register wait for MLflow. {reading.problem.message}"
             )
+    source = Source(f"{turn.current.uid}/{turn.status.revision}", tracked(turn), turn.status.output)
+    return judge(turn, outcome.message, source)
+
+
+def judge(turn: Turn, message: str, source: Source) -> bool:
+    """Apply the gates to the metrics in the status, then register. Returns whether that has ended."""
     if failed := list(_failed_gates(turn)):
         fix = "Editing gates judges this result again, without training."
-        return _finish(turn, Phase.FAILED, Reason.GATE_FAILED, f"{'; '.join(failed[:5])}. {fix}")
-    message = outcome.message
-    if wanted := policy.register_:
-        problem = _register(turn, wanted)
+        return finish(turn, Phase.FAILED, Reason.GATE_FAILED, f"{'; '.join(failed[:5])}. {fix}")
+    if wanted := turn.policy.register_:
+        problem = _register(turn, wanted, source)
         if problem and problem.permanent:
             fix = "Editing register tries again, without training."
-            return _finish(turn, Phase.FAILED, Reason.REGISTER_FAILED, f"{problem.message} {fix}")
+            return finish(turn, Phase.FAILED, Reason.REGISTER_FAILED, f"{problem.message} {fix}")
         if problem:
             return _wait(turn, problem.message)
         assert turn.status.model is not None
         message += f" Registered as version {turn.status.model.version} of {wanted.name}."
-    return _finish(turn, Phase.SUCCEEDED, Reason.COMPLETED, message)
+    return finish(turn, Phase.SUCCEEDED, Reason.COMPLETED, message)
 
 
 def _wait(turn: Turn, message: str) -> bool:
     if turn.policy.cancel and turn.status.completion_time is None and turn.seen.answers:
-        return _finish(turn, Phase.FAILED, Reason.CANCELLED, f"Cancelled after training. {message}")
+        return finish(turn, Phase.FAILED, Reason.CANCELLED, f"Cancelled after training. {message}")
     turn.show(Phase.RUNNING, Reason.COLLECTING_RESULTS, message)
     return False
 
 
-def _finish(turn: Turn, phase: Phase, reason: Reason, message: str) -> bool:
+def finish(turn: Turn, phase: Phase, reason: Reason, message: str) -> bool:
     turn.show(phase, reason, message)
     turn.set(completion_time=turn.status.completion_time or turn.stamp)
     return True
@@ -68,21 +83,19 @@ def _failed_gates(turn: Turn) -> Iterator[str]:
             yield f"Gate on {gate.metric}: {text} is above the maximum {scalar_text(gate.max)}"
 
 
-def _register(turn: Turn, wanted: Register) -> Problem | None:
-    fingerprint = digest(wanted.to_json(), 8)
-    if turn.current.registered == fingerprint:
+def _register(turn: Turn, wanted: Register, source: Source) -> Problem | None:
+    fingerprint = digest([source.key, wanted.to_json()], 8)
+    if turn.status.model and turn.status.model.hash == fingerprint:
         return None
-    if (where := tracked(turn)) is None:
-        return Problem(
-            "NotConfigured", "This revision was trained without MLflow, so it cannot be registered.", True
-        )
-    key = f"{turn.current.uid}/{turn.status.revision}"
-    answer = turn.ask(RegisterModel(where, wanted, key, turn.status.output))
+    if source.where is None:
+        return Problem("NotTracked", "There is no record of an MLflow run to register the model from.", True)
+    answer = turn.ask(RegisterModel(source.where, wanted, source.key, source.output))
     if not isinstance(answer, str):
         return answer or Problem("Registering", f"Registering the model as {wanted.name}.")
-    model = RegisteredModel(
-        name=wanted.name, version=answer, alias=wanted.alias, reference=f"{wanted.name}/{answer}"
+    reference = f"{wanted.name}/{answer}"
+    turn.set(
+        model=RegisteredModel(
+            name=wanted.name, version=answer, alias=wanted.alias, reference=reference, hash=fingerprint
+        )
     )
-    turn.set(model=model)
-    turn.note(registered=fingerprint)
     return None

@@ -9,6 +9,7 @@ from trainingrun.api.hashes import digest
 from trainingrun.api.status import Outcome, Phase, Reason
 from trainingrun.lifecycle import starting, waiting
 from trainingrun.lifecycle.blame import Verdict, blame
+from trainingrun.lifecycle.faults import fault
 from trainingrun.lifecycle.plan import DeletePod, Event
 from trainingrun.lifecycle.pods import Pod
 from trainingrun.lifecycle.results import take, take_output, tracked
@@ -226,7 +227,7 @@ def _interrupted(turn: Turn, verdict: Verdict | None, pods: list[Pod]) -> Verdic
         )
     elif policy.suspend:
         verdict = Verdict(Reason.SUSPENDED, "Suspended.")
-    elif edited and replace and starting.fault(turn) is None:
+    elif edited and replace and fault(turn) is None:
         verdict = Verdict(Reason.SUPERSEDED, "Replaced by an edit.")
     if verdict:
         turn.be_sure()
@@ -236,7 +237,7 @@ def _interrupted(turn: Turn, verdict: Verdict | None, pods: list[Pod]) -> Verdic
 def _mention_edit(turn: Turn) -> None:
     if not (turn.new_revision or turn.new_runtime or turn.spec is None):
         return
-    if invalid := starting.fault(turn):
+    if invalid := fault(turn):
         remark = f"The latest edit is invalid and is not applied: {invalid}"
     elif turn.new_revision:
         remark = "An edit is waiting for this attempt to end; updatePolicy: Restart would apply it now."

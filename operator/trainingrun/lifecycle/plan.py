@@ -49,7 +49,25 @@ class WriteReceipt:
     text: str
 
 
-Action = Create | DeleteJob | DeletePod | Nudge | WriteReceipt
+@dataclass(frozen=True)
+class ApplyChild:
+    body: Obj
+    # The child that exists already, whose spec is to be replaced.
+    uid: str | None
+
+
+@dataclass(frozen=True)
+class DeleteChild:
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True)
+class SetFinalizer:
+    present: bool
+
+
+Action = Create | DeleteJob | DeletePod | Nudge | WriteReceipt | ApplyChild | DeleteChild | SetFinalizer
 
 
 @dataclass(frozen=True)
@@ -109,6 +127,30 @@ class FindWorkload(Errand[Problem | Literal[True]]):
     """Whether Kueue has taken notice of a job."""
 
     job_uid: str
+
+
+@dataclass(frozen=True)
+class HandOver(Errand[Status | Problem]):
+    """Keep a run on another cluster as wanted, and keep reading its status."""
+
+    cluster: str
+    name: str
+    # None leaves the spec there as it is.
+    spec: Obj | None
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    # The receipt to give it, if it has to be created although it has finished.
+    finished: Status | None
+
+    @property
+    def key(self) -> str:
+        return repr((self.cluster, self.name, self.spec))
+
+
+@dataclass(frozen=True)
+class Withdraw(Errand[Problem | Literal[True]]):
+    cluster: str
+    name: str
 
 
 @dataclass(frozen=True)

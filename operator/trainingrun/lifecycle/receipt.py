@@ -18,17 +18,25 @@ VERSION = 1
 
 def keep(turn: Turn) -> None:
     run, status = turn.run, turn.status
-    if not status.finished or status.completion_time is None or status.current is None or turn.new_revision:
+    if not status.finished or status.completion_time is None or turn.new_revision:
         return
+    if (text := receipt_text(run.namespace, run.name, status)) != run.receipt and _worth_keeping(status):
+        turn.actions.append(WriteReceipt(text))
+
+
+def _worth_keeping(status: Status) -> bool:
+    return status.finished and bool(status.composition or (status.current and status.current.outcome))
+
+
+def receipt_text(namespace: str, name: str, status: Status) -> str:
     lasting = status.but(
         history=[],
         observed_generation=-1,
         conditions=[each.but(observed_generation=0) for each in status.conditions if each.type == "Tracked"],
         failure=status.failure and status.failure.but(log_tail=None),
     )
-    body = {"version": VERSION, "namespace": run.namespace, "name": run.name, "status": lasting.to_json()}
-    if (text := json.dumps(body, separators=(",", ":"), sort_keys=True)) != run.receipt:
-        turn.actions.append(WriteReceipt(text))
+    body = {"version": VERSION, "namespace": namespace, "name": name, "status": lasting.to_json()}
+    return json.dumps(body, separators=(",", ":"), sort_keys=True)
 
 
 def restore(run: Run) -> Status | None:
@@ -40,4 +48,4 @@ def restore(run: Run) -> Status | None:
         ours = (body["namespace"], body["name"], status.spec_hash) == (run.namespace, run.name, run.hashes[0])
     except (ValueError, ValidationError, KeyError, TypeError, RecursionError):
         return None
-    return status if ours and status.finished and status.current and status.current.outcome else None
+    return status if ours and _worth_keeping(status) else None

@@ -130,9 +130,7 @@ def _rank(name: str) -> tuple[int, bool, str]:
 
 def bounded(results: Results, named: Sequence[str]) -> TrackingStatus:
     metrics = results.metrics
-    rest = sorted(metrics.keys() - set(named), key=_rank)[:MAX_METRICS]
-    kept = {name: metric_text(metrics[name]) for name in named if name in metrics}
-    kept |= _fitting({name: metric_text(metrics[name]) for name in rest})
+    kept = bounded_texts({name: metric_text(value) for name, value in metrics.items()}, named)
     params = {
         name: one_line(results.params[name], MAX_PARAM_LENGTH) for name in sorted(results.params)[:MAX_PARAMS]
     }
@@ -144,6 +142,13 @@ def bounded(results: Results, named: Sequence[str]) -> TrackingStatus:
         metrics=kept,
         params=_fitting(params),
         omitted_metrics=len(metrics) - len(kept),
+    )
+
+
+def bounded_texts(metrics: Mapping[str, str], named: Sequence[str]) -> dict[str, str]:
+    rest = sorted(metrics.keys() - set(named), key=_rank)[:MAX_METRICS]
+    return {name: metrics[name] for name in named if name in metrics} | _fitting(
+        {n: metrics[n] for n in rest}
     )
 
 

@@ -1,19 +1,21 @@
 """A TrainingRun as it is stored, and as it reads with defaults under it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 
 from pydantic import ValidationError
 
 from trainingrun.api.base import Obj
-from trainingrun.api.defaults import apply_defaults
+from trainingrun.api.defaults import NEVER_INHERITED, apply_defaults
 from trainingrun.api.faults import InvalidSpec, parse
 from trainingrun.api.hashes import spec_hashes
 from trainingrun.api.merge import tidy
-from trainingrun.api.names import ANNOTATION_RECEIPT
+from trainingrun.api.names import ANNOTATION_RECEIPT, LABEL_PARENT
 from trainingrun.api.spec import Policy, Spec, field_names
 from trainingrun.api.status import Status
+from trainingrun.lifecycle.pods import moment
 
 _POLICY = field_names(Policy)
 
@@ -30,8 +32,12 @@ class Run:
     generation: int
     raw_spec: Obj
     status: Status
-    receipt: str | None = None
-    deleting: bool = False
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    finalizers: Sequence[str] = ()
+    # When its deletion was asked for.
+    deleting: datetime | None = None
+    # Whether it is a step or a trial.
+    child: bool = False
     # Lowest first; or why they cannot be read.
     defaults: Sequence[Obj] | InvalidSpec = ()
 
@@ -49,10 +55,16 @@ class Run:
             generation=metadata["generation"],
             raw_spec=body.get("spec") or {},
             status=status,
-            receipt=(metadata.get("annotations") or {}).get(ANNOTATION_RECEIPT),
-            deleting="deletionTimestamp" in metadata,
+            annotations=metadata.get("annotations") or {},
+            finalizers=metadata.get("finalizers") or (),
+            deleting=moment(metadata.get("deletionTimestamp")),
+            child=LABEL_PARENT in (metadata.get("labels") or {}),
             defaults=defaults,
         )
+
+    @property
+    def receipt(self) -> str | None:
+        return self.annotations.get(ANNOTATION_RECEIPT)
 
     @cached_property
     def hashes(self) -> tuple[str, str]:
@@ -80,4 +92,8 @@ class Run:
     def _with_defaults(self, raw: Obj) -> Obj:
         if isinstance(self.defaults, InvalidSpec):
             raise InvalidSpec(self.defaults.faults)
-        return apply_defaults(tidy(raw), self.defaults)
+        withheld = NEVER_INHERITED if self.child else ()
+        layers = [
+            {key: value for key, value in layer.items() if key not in withheld} for layer in self.defaults
+        ]
+        return apply_defaults(tidy(raw), layers)

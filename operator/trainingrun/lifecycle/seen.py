@@ -1,6 +1,6 @@
 """Everything outside a run that a decision about it may depend on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -78,6 +78,9 @@ class Settings:
     finish_grace: timedelta = timedelta(minutes=5)
     silent_engine_after: timedelta = timedelta(minutes=5)
     force_delete_after: timedelta | None = None
+    remote_give_up_after: timedelta = timedelta(minutes=5)
+    # Whether a cluster, by name, is registered for a namespace.
+    may_use: Callable[[str, str], bool] = lambda _cluster, _namespace: False
     # Whether the operator may call this MLflow address.
     may_call: Callable[[str], bool] = lambda _: True
 
@@ -97,5 +100,7 @@ class Seen:
     quiet: timedelta = timedelta()
     # By the errand's key.
     answers: Mapping[str, Any] = field(default_factory=dict)
+    # The names of the runs that this one owns.
+    children: Collection[str] = ()
     # Another run of the namespace, by name. Its next change brings another turn.
     neighbour: Callable[[str], Run | None] = lambda _: None

@@ -2,15 +2,14 @@
 
 from datetime import timedelta
 
-from trainingrun.api.faults import InvalidSpec, refuse
-from trainingrun.api.names import TAG_REPLICA
+from trainingrun.api.names import ANNOTATION_MLFLOW_PARENT, TAG_PARENT_RUN, TAG_REPLICA
 from trainingrun.api.results import Problem
 from trainingrun.api.spec import Engine, Spec
 from trainingrun.api.status import Current, JobReference, Output, Phase, Reason
 from trainingrun.expand.attempt import Attempt, job_kind, output_uri, replicas
-from trainingrun.expand.checks import needs_results
 from trainingrun.expand.engines import expand, leader
 from trainingrun.expand.environment import mlflow_tags
+from trainingrun.lifecycle.faults import engine_for
 from trainingrun.lifecycle.plan import Create, OpenExperiment, OpenRun
 from trainingrun.lifecycle.results import take, tracked
 from trainingrun.lifecycle.turn import Turn
@@ -18,57 +17,22 @@ from trainingrun.lifecycle.turn import Turn
 _EXPERIMENT_PATIENCE = timedelta(seconds=5)
 
 
-def fault(turn: Turn) -> InvalidSpec | None:
-    """What is wrong with the spec as it stands, found before anything is stopped or stored for it."""
-    spec = turn.run.spec
-    if isinstance(spec, InvalidSpec):
-        return spec
-    status, run = turn.status, turn.run
-    trial = Attempt(
-        *(run.namespace, run.name, run.uid, status.revision + 1, status.attempt + 1),
-        spec=spec,
-        engine=_engine(turn, spec),
-        site=turn.settings.site,
-        output_uri=output_uri(spec, run.namespace, run.name, run.uid, status.revision + 1),
-        input_uris={each.name: "s3://bucket/prefix/" for each in spec.inputs if each.run},
-    )
-    try:
-        expand(trial)
-    except InvalidSpec as invalid:
-        return invalid
-    for position, each in enumerate(spec.inputs):
-        if each.run == run.name:
-            return refuse(("inputs", position, "run"), "names this run itself; name another")
-    if field := "tracking.runPolicy" if spec.tracking.run_policy == "Create" else needs_results(spec):
-        if not spec.tracking.uri:
-            return refuse((field,), "needs an MLflow server; set tracking.uri")
-        if not turn.settings.may_call(spec.tracking.uri):
-            return refuse(
-                ("tracking", "uri"),
-                f"{field} needs results, and the operator may not call {spec.tracking.uri}; "
-                "ask the administrator to add it to TRAININGRUN_MLFLOW_ORIGINS",
-            )
-    return None
-
-
-def _engine(turn: Turn, spec: Spec) -> Engine:
-    installed = job_kind("TrainingOperator", spec.framework)[1] in turn.seen.kinds
-    return spec.engine or ("TrainingOperator" if installed else "Job")
-
-
 def begin(turn: Turn, spec: Spec) -> None:
     """Nothing of an earlier attempt is left."""
-    engine = _engine(turn, spec)
+    engine = engine_for(turn, spec)
     api_version, kind = job_kind(engine, spec.framework)
     if engine != "Job" and kind not in turn.seen.kinds:
         message = f"This cluster has no {kind} CRD. Install Kubeflow's training operator, or set engine: Job."
         return turn.show(Phase.PENDING, Reason.ENGINE_UNAVAILABLE, message)
-    if waiting := _pin_inputs(turn, spec):
+    if waiting := pin_inputs(turn, spec):
         return turn.show(Phase.PENDING, Reason.WAITING_FOR_INPUT, waiting)
     _pin_output(turn, spec)
     turn.set(attempt=turn.status.attempt + 1, start_time=turn.status.start_time or turn.stamp)
     attempt, roles = _attempt(turn, spec, engine), replicas(spec)
     tracking = spec.tracking if spec.tracking.uri and spec.tracking.run_policy != "None" else None
+    parent_run, _, server = turn.run.annotations.get(ANNOTATION_MLFLOW_PARENT, "").partition(" ")
+    if tracking and tracking.uri == server:
+        tracking = tracking.model_copy(update={"tags": tracking.tags | {TAG_PARENT_RUN: parent_run}})
     turn.set(
         job=JobReference(api_version=api_version, kind=kind, name=attempt.job_name),
         current=Current(
@@ -148,7 +112,7 @@ def _pin_output(turn: Turn, spec: Spec) -> None:
     turn.set(output=Output(uri=uri) if uri else None)
 
 
-def _pin_inputs(turn: Turn, spec: Spec) -> str | None:
+def pin_inputs(turn: Turn, spec: Spec) -> str | None:
     """All attempts of a revision read the same outputs. Returns what is still awaited."""
     pinned = dict(turn.status.inputs)
     for each in spec.inputs:

@@ -14,6 +14,7 @@ from trainingrun.lifecycle.seen import Seen, Settings
 
 T = TypeVar("T")
 
+HISTORY = 10
 MAX_MESSAGE = 1000
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -57,7 +58,11 @@ class Turn:
 
     @property
     def live(self) -> bool:
-        return self.status.current is not None and self.status.current.outcome is None
+        return self.status.live_here
+
+    @property
+    def edited(self) -> bool:
+        return self.status.observed_generation != self.run.generation
 
     @cached_property
     def policy(self) -> Policy:

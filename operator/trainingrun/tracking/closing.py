@@ -18,10 +18,14 @@ _AT_ONCE = 4
 async def close_attempt(rest: Rest, runs: Sequence[Run], target: Target, outcome: Outcome) -> None:
     # MLflow's exit hook marks the active run FINISHED even when the script dies of an exception. That is
     # the leader's last run; its earlier ones did finish.
-    leading = [run for run in weakest_first(runs, target) if is_leaders(run, target) and is_top_level(run)]
-    follows_job = {target.run_id, *(run.info.run_id for run in leading[-1:])}
+    leading = [
+        run for run in weakest_first(runs, target) if is_leaders(run, target) and is_top_level(run, target)
+    ]
+    follows_job = {run.info.run_id for run in leading[-1:]}
 
     def needs_closing(run: Run) -> bool:
+        if run.info.run_id == target.run_id:
+            return run.info.status != outcome
         if run.info.status == "FINISHED":
             return outcome != "FINISHED" and run.info.run_id in follows_job
         return run.info.status in _OPEN

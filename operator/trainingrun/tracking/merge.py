@@ -3,27 +3,31 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from trainingrun.api.names import TAG_REPLICA
+from trainingrun.api.names import TAG_PARENT_RUN, TAG_REPLICA
 from trainingrun.api.results import Results
 from trainingrun.tracking.origins import without_userinfo
 from trainingrun.tracking.values import Target
 from trainingrun.tracking.wire import Run
-
-_PARENT = "mlflow.parentRunId"
 
 
 def is_leaders(run: Run, target: Target) -> bool:
     return run.info.run_id == target.run_id or run.tags.get(TAG_REPLICA) == target.leader
 
 
-def is_top_level(run: Run) -> bool:
-    return _PARENT not in run.tags
+def is_top_level(run: Run, target: Target) -> bool:
+    """A step's or a trial's own runs hang under their parent's, which does not make them nested."""
+    return run.tags.get(TAG_PARENT_RUN) in (None, target.tags.get(TAG_PARENT_RUN))
 
 
 def weakest_first(runs: Iterable[Run], target: Target) -> list[Run]:
     return sorted(
         runs,
-        key=lambda run: (is_leaders(run, target), is_top_level(run), run.info.start_time, run.info.run_id),
+        key=lambda run: (
+            is_leaders(run, target),
+            is_top_level(run, target),
+            run.info.start_time,
+            run.info.run_id,
+        ),
     )
 
 
@@ -34,7 +38,7 @@ def main_run(runs: Iterable[Run], target: Target) -> Run:
         key=lambda run: (
             run.info.run_id != target.run_id,
             not is_leaders(run, target),
-            not is_top_level(run),
+            not is_top_level(run, target),
             run.info.start_time,
             run.info.run_id,
         ),

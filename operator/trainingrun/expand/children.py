@@ -1,0 +1,136 @@
+"""The child TrainingRuns of a pipeline or a sweep.
+
+Their specs are made from the parent's raw JSON, so no default is ever written into one.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.api.defaults import NEVER_INHERITED, apply_defaults
+from trainingrun.api.faults import refuse
+from trainingrun.api.hashes import STEP_FIELDS, digest, spec_hashes
+from trainingrun.api.spec import Spec
+from trainingrun.expand.attempt import run_label
+from trainingrun.expand.trials import trial_parameters
+
+_PARENTS_OWN = ("steps", "sweep", "suspend", "cancel")
+_CODE_SOURCES = ("uri", "git", "configMapName", "files")
+
+
+@dataclass(frozen=True)
+class Node:
+    """One step, with what it inherits."""
+
+    name: str
+    position: int
+    after: tuple[str, ...]
+    always: bool
+    reusable: bool
+    # Its inputs still name steps.
+    spec: Obj
+    # Of what it trains, and what every step before it trains.
+    hash: str
+    # Of everything else in its spec.
+    settings: str
+
+
+def graph(spec: Spec, raw: Obj) -> list[Node]:
+    """The steps, each after those that it depends on. `raw` has been through `tidy`."""
+    positions = {step.name: position for position, step in enumerate(spec.steps)}
+    after: dict[str, tuple[str, ...]] = {}
+    for position, step in enumerate(spec.steps):
+        named = [(("after", n), name) for n, name in enumerate(step.after)]
+        for path, name in [
+            *named,
+            *((("inputs", n, "step"), i.step) for n, i in enumerate(step.inputs) if i.step),
+        ]:
+            if name not in positions:
+                raise refuse(
+                    ("steps", position, *path),
+                    f"there is no step {name!r}; use one of {', '.join(positions)}",
+                )
+        after[step.name] = tuple(sorted({*step.after, *(each.step for each in step.inputs if each.step)}))
+    try:
+        order = list(TopologicalSorter(after).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise refuse(
+            ("steps",), f"the steps form a cycle, {cycle}; remove one of these dependencies"
+        ) from None
+    nodes: dict[str, Node] = {}
+    for name in order:
+        step, own = spec.steps[positions[name]], _inherit(raw, raw["steps"][positions[name]])
+        nodes[name] = Node(
+            name=name,
+            position=positions[name],
+            after=after[name],
+            always=step.when == "Always",
+            reusable=step.reuse == "IfUnchanged",
+            spec=own,
+            hash=digest([spec_hashes(own)[0], [nodes[earlier].hash for earlier in after[name]]], 10),
+            settings=digest(own, 8),
+        )
+    return list(nodes.values())
+
+
+def _inherit(parent: Obj, step: Obj) -> Obj:
+    own = {key: value for key, value in step.items() if key not in STEP_FIELDS}
+    withheld = {*_PARENTS_OWN, *NEVER_INHERITED, "inputs", *(own.keys() & {"gpu"})}
+    if "command" in own:
+        withheld.add("args")
+    base = {key: value for key, value in parent.items() if key not in withheld}
+    if "code" in base and own.get("code", {}).keys() & set(_CODE_SOURCES):
+        other = set(_CODE_SOURCES) - own["code"].keys()
+        base["code"] = {key: value for key, value in base["code"].items() if key not in other}
+    if own.get("credentials"):
+        secrets = {each["secretName"] for each in own["credentials"]}
+        own["credentials"] = [
+            *(each for each in base.get("credentials", []) if each["secretName"] not in secrets),
+            *own["credentials"],
+        ]
+    return apply_defaults(own, [base])
+
+
+def with_inputs(spec: Obj, uris: Mapping[str, str]) -> Obj:
+    """The spec with the address of each input that `uris` has, by the input's name."""
+    inputs = [
+        {key: value for key, value in each.items() if key not in ("step", "run")}
+        | {"uri": uris[each["name"]]}
+        if each["name"] in uris
+        else each
+        for each in spec.get("inputs", [])
+    ]
+    return spec | {"inputs": inputs} if inputs else spec
+
+
+def trial_spec(spec: Spec, raw: Obj, index: int) -> Obj:
+    assert spec.sweep is not None
+    own = {key: value for key, value in raw.items() if key not in (*_PARENTS_OWN, *NEVER_INHERITED)}
+    # The parent judges a trial by what the trial's status keeps.
+    needed = [spec.sweep.objective.metric, *(gate.metric for gate in spec.gates), *spec.tracking.metrics]
+    return own | {
+        "parameters": own.get("parameters", {}) | trial_parameters(spec.sweep, index),
+        "tracking": own.get("tracking", {}) | {"metrics": list(dict.fromkeys(needed))[:20]},
+    }
+
+
+def child_name(parent: str, uid: str, part: str) -> str:
+    """Short enough for a label. The hash keeps it clear of users' own runs and of other parents' children."""
+    return (
+        f"{re.sub('[^a-z0-9]+', '-', parent)[: 56 - len(part)].rstrip('-')}-{part}-{digest([uid, part], 5)}"
+    )
+
+
+def child(namespace: str, parent: str, uid: str, part: str, label: tuple[str, str], spec: Obj) -> Obj:
+    """None of the parent's labels or annotations: a GitOps tool would take the child for its own, and prune it."""
+    labels = {names.LABEL_PARENT: run_label(parent), names.LABEL_PARENT_UID: uid, label[0]: label[1]}
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": names.KIND,
+        "metadata": {"name": child_name(parent, uid, part), "namespace": namespace, "labels": labels},
+        "spec": spec,
+    }

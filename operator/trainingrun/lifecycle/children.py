@@ -1,0 +1,112 @@
+"""What pipelines and sweeps share: keeping one child as wanted, and showing how the children are doing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.api.hashes import digest
+from trainingrun.api.status import Composition, Phase, Reason, Status
+from trainingrun.expand.children import child
+from trainingrun.lifecycle.plan import ApplyChild
+from trainingrun.lifecycle.run import Run
+from trainingrun.lifecycle.turn import Turn
+
+_ON_THE_WAY = (Reason.STARTING, Reason.TRAINING, Reason.COLLECTING_RESULTS, Reason.SUSPENDED)
+_UNSEEN = Status(phase=Phase.PENDING, reason=Reason.STARTING, message="")
+
+
+@dataclass(frozen=True)
+class Active:
+    """An unfinished child, and what to call it in a message."""
+
+    title: str
+    status: Status
+
+
+def notes(turn: Turn) -> Composition:
+    assert turn.status.composition is not None
+    return turn.status.composition
+
+
+def note(turn: Turn, **changes: object) -> None:
+    turn.set(composition=notes(turn).but(**changes))
+
+
+def find(turn: Turn, name: str) -> Run | None:
+    return turn.seen.neighbour(name) if name in turn.seen.children else None
+
+
+def keep(turn: Turn, part: str, label: tuple[str, str], spec: Obj, stoppable: bool, new: bool) -> Status:
+    """Make the child match `spec`, and return its status once that speaks of this spec.
+
+    `new` says that this turn's status is the first to name the child, which proves that it never ran.
+    """
+    run = turn.run
+    if turn.policy.suspend and not notes(turn).stopping:
+        spec = spec | {"suspend": True}
+    if notes(turn).stopping and stoppable:
+        spec = spec | {"cancel": True}
+    body = child(run.namespace, run.name, run.uid, part, label, spec)
+    # Compared with what was last applied, so a user who suspends or cancels one child is not overruled.
+    annotations = {names.ANNOTATION_APPLIED: digest(spec)}
+    found = find(turn, body["metadata"]["name"])
+    if found and found.annotations.get(names.ANNOTATION_APPLIED) == annotations[names.ANNOTATION_APPLIED]:
+        return found.status if found.status.observed_generation == found.generation else _UNSEEN
+    if not new:
+        turn.be_sure()
+    if (tracking := notes(turn).tracking) and notes(turn).run_id:
+        annotations[names.ANNOTATION_MLFLOW_PARENT] = f"{notes(turn).run_id} {tracking.uri}"
+    if not (found and found.deleting):
+        body["metadata"]["annotations"] = annotations
+        turn.actions.append(ApplyChild(body, found.uid if found else None))
+    return _UNSEEN
+
+
+def hold(turn: Turn, name: str, flag: str) -> None:
+    """Suspend or cancel a child whose spec can no longer be derived."""
+    if (found := find(turn, name)) and not found.status.finished and not found.raw_spec.get(flag):
+        turn.be_sure()
+        metadata = {"name": name, "annotations": {names.ANNOTATION_APPLIED: "held"}}
+        turn.actions.append(
+            ApplyChild({"metadata": metadata, "spec": found.raw_spec | {flag: True}}, found.uid)
+        )
+
+
+def settled(status: Status) -> bool:
+    """Finished, with its final results. A success does not wait for MLflow, but whoever compares it must."""
+    current = status.current
+    late = (
+        status.phase == Phase.SUCCEEDED and current is not None and current.tracking and not current.collected
+    )
+    return status.finished and not late
+
+
+def show_progress(turn: Turn, active: Sequence[Active], tally: str, begun: bool) -> None:
+    running = [each for each in active if each.status.phase == Phase.RUNNING]
+    _keep_time(turn, bool(running))
+    phase = Phase.RUNNING if running or begun else Phase.PENDING
+    stuck = next((e for e in active if not e.status.finished and e.status.reason not in _ON_THE_WAY), None)
+    if turn.policy.suspend and not notes(turn).stopping and not running:
+        turn.show(Phase.SUSPENDED, Reason.SUSPENDED, f"Suspended. {tally} Set suspend to false to resume.")
+    elif stuck:
+        turn.show(
+            phase, stuck.status.reason or "", f"{stuck.title} is waiting: {stuck.status.message} {tally}"
+        )
+    else:
+        titles = ", ".join(each.title for each in active[:5]) + (" and more" if len(active) > 5 else "")
+        doing = f"Under way: {titles}. " if active else ""
+        turn.show(phase, Reason.TRAINING if phase == Phase.RUNNING else Reason.STARTING, doing + tally)
+
+
+def _keep_time(turn: Turn, running: bool) -> None:
+    since = notes(turn).running_since
+    if running and since is None:
+        note(turn, running_since=turn.stamp)
+    elif since and not running:
+        turn.set(running_seconds=turn.status.running_seconds + int((turn.stamp - since).total_seconds()))
+        note(turn, running_since=None)
+
+
+def stop_clock(turn: Turn) -> None:
+    _keep_time(turn, False)

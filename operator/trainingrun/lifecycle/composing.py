@@ -1,0 +1,246 @@
+"""A run with `steps` or `sweep`. It trains nothing itself: it makes child runs and reads their statuses."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from trainingrun.api import names
+from trainingrun.api.base import duration
+from trainingrun.api.faults import InvalidSpec
+from trainingrun.api.merge import tidy
+from trainingrun.api.spec import Spec
+from trainingrun.api.status import Composition, HistoryEntry, Phase, Reason, Status, TrackingStatus
+from trainingrun.expand.children import Node, child_name, graph
+from trainingrun.lifecycle import children, pipeline, sweeping
+from trainingrun.lifecycle.children import find, note, notes
+from trainingrun.lifecycle.concluding import Source, finish, judge
+from trainingrun.lifecycle.faults import fault
+from trainingrun.lifecycle.plan import Collect, DeleteChild, OpenRun, Tracked
+from trainingrun.lifecycle.results import LATE_RESULTS, bounded_texts
+from trainingrun.lifecycle.turn import HISTORY, Turn, one_line
+
+# Children are grouped under the parent's MLflow run, but an outage must not keep them from starting.
+_PARENT_RUN_PATIENCE = timedelta(seconds=5)
+
+
+def open_composition(turn: Turn, spec: Spec) -> None:
+    tracking = spec.tracking if spec.tracking.uri and spec.tracking.run_policy != "None" else None
+    turn.set(
+        composition=Composition(uid=turn.run.uid, since=turn.stamp, tracking=tracking), start_time=turn.stamp
+    )
+    _advance(turn, spec, revised=True)
+
+
+def compose(turn: Turn) -> None:
+    """Leaves `status.composition` unset if the spec is no longer a pipeline or a sweep."""
+    status = turn.status
+    if (turn.edited or status.reason == Reason.INVALID_SPEC) and (invalid := fault(turn)):
+        return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(invalid))
+    if isinstance(spec := turn.run.spec, InvalidSpec):
+        return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(spec))
+    if not turn.new_revision:
+        return _advance(turn, spec, revised=False)
+    turn.be_sure()
+    nodes = graph(spec, tidy(turn.run.raw_spec)) if spec.steps else []
+    if waiting := pipeline.edit_must_wait(turn, nodes) or sweeping.edit_must_wait(turn):
+        return _hold_edit(turn, waiting)
+    entry = HistoryEntry(
+        revision=status.revision,
+        attempt=status.attempt,
+        reason=(status.reason if status.finished else None) or Reason.SUPERSEDED,
+        message=one_line(status.message or "", 300) if status.finished else "Replaced by an edit.",
+        completion_time=status.completion_time or turn.stamp,
+        summary=status.summary,
+        output_uri=status.output.uri if status.output else None,
+        model=status.model.reference if status.model else None,
+    )
+    history = [*status.history, entry][-HISTORY:]
+    if not spec.composite:
+        return _dissolve(turn, history)
+    turn.status = Status(
+        revision=status.revision + 1,
+        spec_hash=turn.run.hashes[0],
+        attempt=status.attempt,
+        start_time=turn.stamp,
+        steps=status.steps if spec.steps else [],
+        composition=notes(turn).but(stopping=None, running_since=None, objective=None),
+        tracking=status.tracking and status.tracking.but(metrics={}, params={}),
+        history=history,
+        conditions=status.conditions,
+    )
+    return _advance(turn, spec, revised=True)
+
+
+def _hold_edit(turn: Turn, waiting: str) -> None:
+    """The old spec is gone, so what runs is left to finish and nothing else starts."""
+    if turn.policy.cancel or turn.policy.suspend:
+        flag = "cancel" if turn.policy.cancel else "suspend"
+        for name in turn.seen.children:
+            children.hold(turn, name, flag)
+    message = f"An edit is waiting for {waiting} to end."
+    turn.show(Phase.RUNNING, Reason.TRAINING, message)
+
+
+def _dissolve(turn: Turn, history: list[HistoryEntry]) -> None:
+    _delete_children(turn, ())
+    if turn.seen.children:
+        return turn.show(
+            Phase.PENDING, Reason.STARTING, "Waiting for the runs of the last revision to be deleted."
+        )
+    kept = turn.status
+    turn.status = Status(
+        revision=kept.revision, attempt=kept.attempt, history=history, conditions=kept.conditions
+    )
+    return None
+
+
+def _delete_children(turn: Turn, wanted: Sequence[str]) -> None:
+    for name in sorted(set(turn.seen.children) - set(wanted)):
+        # A stale parent would take the children of its next revision for leftovers.
+        turn.be_sure()
+        if (found := find(turn, name)) and not found.deleting:
+            turn.actions.append(DeleteChild(name, found.uid))
+
+
+def _advance(turn: Turn, spec: Spec, revised: bool) -> None:
+    run, raw = turn.run, tidy(turn.run.raw_spec)
+    nodes = graph(spec, raw) if spec.steps else []
+    edited = revised or turn.edited or turn.status.reason == Reason.INVALID_SPEC
+    if edited and notes(turn).stopping != Reason.CANCELLED:
+        ended = turn.status.completion_time is not None
+        timed_out = notes(turn).stopping == Reason.TIMED_OUT and not turn.new_runtime
+        more = (
+            (not timed_out and sweeping.replan(turn, spec.sweep))
+            if spec.sweep
+            else pipeline.replan(turn, nodes, revised)
+        )
+        if revised or (more and (ended or spec.steps)):
+            turn.set(attempt=turn.status.attempt + 1, completion_time=None)
+            turn.set(running_seconds=0 if ended else turn.status.running_seconds)
+            note(turn, stopping=None, closed=None)
+        turn.set(runtime_hash=run.hashes[1])
+    if edited or notes(turn).leftovers:
+        state = turn.status.sweep
+        wanted = [child_name(run.name, run.uid, node.name) for node in nodes]
+        wanted += [sweeping.trial_name(turn, index) for index in range(len(state.trials) if state else 0)]
+        _delete_children(turn, wanted)
+        note(turn, leftovers=bool(set(turn.seen.children) - set(wanted)))
+    _notice_stop(turn)
+    may_start = _open_parent_run(turn)
+    ended = (
+        sweeping.advance(turn, spec, raw, may_start)
+        if spec.sweep
+        else pipeline.advance(turn, nodes, may_start)
+    )
+    if ended:
+        children.stop_clock(turn)
+        _conclude(turn, spec, nodes)
+
+
+def _notice_stop(turn: Turn) -> None:
+    if notes(turn).stopping or turn.status.completion_time:
+        return
+    since, limit = notes(turn).running_since, turn.policy.timeout
+    if turn.policy.cancel:
+        note(turn, stopping=Reason.CANCELLED)
+    elif (
+        since
+        and limit
+        and turn.passed(since + duration(limit) - timedelta(seconds=turn.status.running_seconds))
+    ):
+        note(turn, stopping=Reason.TIMED_OUT)
+
+
+def _parent_run(turn: Turn) -> Tracked | None:
+    """Attempt 0, because one MLflow run serves all of the parent's executions."""
+    own = notes(turn)
+    return Tracked(own.tracking, own.uid, 0, "parent", own.run_id) if own.tracking else None
+
+
+def _open_parent_run(turn: Turn) -> bool:
+    """Returns whether children may start."""
+    if (where := _parent_run(turn)) is None or where.run_id or turn.status.completion_time:
+        return True
+    tags = where.tracking.tags | {
+        names.TAG_MANAGED: "true",
+        names.TAG_CLUSTER: turn.settings.site.cluster,
+        names.TAG_NAMESPACE: turn.run.namespace,
+        names.TAG_RUN: turn.run.name,
+        names.TAG_UID: where.uid,
+        names.TAG_ATTEMPT: "0",
+        names.TAG_REPLICA: where.leader,
+    }
+    if (reading := turn.ask(OpenRun(where, turn.run.name, tags))) is None:
+        return turn.passed(notes(turn).since + _PARENT_RUN_PATIENCE)
+    if results := reading.results:
+        note(turn, run_id=results.run_id)
+        turn.set(
+            tracking=TrackingStatus(
+                run_id=results.run_id, experiment_id=results.experiment_id, url=results.url
+            )
+        )
+        turn.tracked = "True", "RunFound", f"The children's MLflow runs are grouped at {where.tracking.uri}."
+    elif reading.problem:
+        turn.tracked = "False", reading.problem.reason, reading.problem.message
+    return True
+
+
+def close_parent_run(turn: Turn) -> None:
+    status = turn.status
+    if status.composition is None or not status.finished or status.completion_time is None:
+        return
+    where, own = _parent_run(turn), notes(turn)
+    if (
+        where
+        and where.run_id
+        and own.closed != status.phase
+        and turn.now < status.completion_time + LATE_RESULTS
+    ):
+        errand = Collect(
+            where, "FINISHED" if status.phase == Phase.SUCCEEDED else "KILLED" if own.stopping else "FAILED"
+        )
+        if (reading := turn.ask(errand)) and reading.problem is None:
+            note(turn, closed=status.phase)
+
+
+def _conclude(turn: Turn, spec: Spec, nodes: Sequence[Node]) -> None:
+    if spec.sweep:
+        best = turn.status.sweep.best if turn.status.sweep else None
+        source, failed = best.run if best else None, sweeping.failure(turn, spec.sweep)
+        if (found := find(turn, source) if source else None) is None and source:
+            turn.be_sure()
+        stored = found.status.tracking if found else turn.status.tracking
+        metrics, token = stored.metrics if stored else {}, ""
+        success = f"The best trial is {source}."
+    else:
+        metrics, step = pipeline.gather(turn, nodes)
+        last = pipeline.result_step(turn, nodes)
+        source, token = (last.run, f"{last.hash}-{last.execution}") if last else (None, "")
+        failed = f"Step {step.name} failed ({step.reason}): {step.message}" if step else None
+        success = f"All {len(nodes)} steps succeeded."
+    kept = bounded_texts(metrics, [*spec.tracking.metrics, *(gate.metric for gate in spec.gates)])
+    if kept or turn.status.tracking:
+        turn.set(tracking=(turn.status.tracking or TrackingStatus(run_id="")).but(metrics=kept))
+    if notes(turn).stopping == Reason.CANCELLED:
+        finish(
+            turn, Phase.FAILED, Reason.CANCELLED, "Cancelled. To run again, remove cancel and change rerun."
+        )
+    elif notes(turn).stopping:
+        finish(
+            turn,
+            Phase.FAILED,
+            Reason.TIMED_OUT,
+            f"Still running after timeout ({spec.timeout}). Raise it, and change rerun.",
+        )
+    elif failed:
+        finish(turn, Phase.FAILED, Reason.STEP_FAILED, failed)
+    else:
+        judge(turn, success, _source(turn, source or "", token))
+
+
+def _source(turn: Turn, name: str, token: str) -> Source:
+    key, found = f"{notes(turn).uid}/{name}/{token}", find(turn, name)
+    current = found.status.current if found else None
+    if found is None or current is None or current.tracking is None:
+        return Source(key, None, None)
+    where = Tracked(current.tracking, current.uid, found.status.attempt_there, current.leader, current.run_id)
+    return Source(key, where, found.status.output)

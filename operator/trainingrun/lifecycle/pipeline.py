@@ -1,0 +1,191 @@
+"""A pipeline: which steps an edit runs again, which can start, and how it ends.
+
+`status.steps` is the record. A step that it shows as finished is never run again, even if its child is deleted.
+"""
+
+from collections.abc import Sequence
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj
+from trainingrun.api.status import Output, Phase, Reason, Status, StepStatus
+from trainingrun.expand.children import Node, child_name, with_inputs
+from trainingrun.lifecycle import children
+from trainingrun.lifecycle.children import Active, find, notes
+from trainingrun.lifecycle.turn import Turn, one_line
+
+SKIPPED = "Skipped"
+_ENDED = (Phase.SUCCEEDED, Phase.FAILED, SKIPPED)
+
+
+def edit_must_wait(turn: Turn, nodes: Sequence[Node]) -> str | None:
+    """The running step that an edit would replace."""
+    by_name = {node.name: node for node in nodes}
+    for step in turn.status.steps:
+        node, found = by_name.get(step.name), find(turn, step.run) if step.run else None
+        if found is None or step.phase in _ENDED or found.status.finished:
+            continue
+        # A tear-down that overlapped the next set-up would undo it.
+        if node and not node.reusable and not turn.policy.suspend:
+            return f"step {step.name}"
+        replaced = node is None or node.hash != step.hash
+        if replaced and found.status.phase == Phase.RUNNING and turn.policy.update_policy == "Wait":
+            return f"step {step.name}"
+    return None
+
+
+def replan(turn: Turn, nodes: Sequence[Node], revised: bool) -> bool:
+    """Mark the steps that an edit runs again. Returns whether there are any."""
+    before = {step.name: step for step in turn.status.steps}
+    execution = turn.status.attempt + 1
+
+    def afresh(node: Node) -> StepStatus:
+        return StepStatus(name=node.name, phase=Phase.PENDING, hash=node.hash, execution=execution)
+
+    def edited(node: Node) -> StepStatus | None:
+        step = before.get(node.name)
+        if step is None or step.hash != node.hash:
+            return afresh(node)
+        if step.phase == Phase.FAILED and step.settings != node.settings and step.reason != Reason.CANCELLED:
+            # The same child and revision, so it resumes from its checkpoint or is only judged again.
+            return afresh(node).but(execution=step.execution)
+        return None
+
+    again = {node.name: step for node in nodes if (step := edited(node))}
+    stopped = revised and any(
+        step.phase == SKIPPED or step.reason == Reason.CANCELLED for step in before.values()
+    )
+    if again or stopped:
+        for node in nodes:
+            step = again.get(node.name) or before[node.name]
+            if not node.reusable or step.phase == SKIPPED or step.reason == Reason.CANCELLED:
+                again[node.name] = afresh(node)
+    ordered = sorted(nodes, key=lambda node: node.position)
+    turn.set(steps=[again.get(node.name) or before[node.name] for node in ordered])
+    return bool(again)
+
+
+def advance(turn: Turn, nodes: Sequence[Node], may_start: bool) -> bool:
+    """Follow and start steps. Returns whether all have ended."""
+    steps = {step.name: step for step in turn.status.steps}
+    active: list[Active] = []
+    untouched = all(step.run is None for step in steps.values())
+    for node in nodes:
+        step = steps[node.name]
+        if step.phase == Phase.SUCCEEDED and step.settings != node.settings:
+            step = _pass_on_edit(turn, node, step)
+        if step.phase not in _ENDED and step.run is None:
+            step = _decide_start(turn, node, step, steps, may_start, untouched)
+        if step.phase not in _ENDED and step.run:
+            status = _keep(turn, node, step, steps, new=steps[node.name].run is None)
+            step = _record(turn, node, step, status)
+            if step.phase not in _ENDED:
+                active.append(Active(f"Step {node.name}", status))
+        steps[node.name] = step
+    turn.set(steps=list(steps.values()))
+    if all(step.phase in _ENDED for step in steps.values()):
+        return True
+    done = sum(step.phase == Phase.SUCCEEDED for step in steps.values())
+    failed = [step.name for step in steps.values() if step.phase == Phase.FAILED]
+    tally = f"{done} of {len(steps)} steps have succeeded" + (
+        f"; {', '.join(failed)} failed." if failed else "."
+    )
+    children.show_progress(turn, active, tally, begun=bool(done or failed))
+    return False
+
+
+def _pass_on_edit(turn: Turn, node: Node, step: StepStatus) -> StepStatus:
+    """New gates or a new registration are the child's to judge. A child that is gone stays done."""
+    if step.run and find(turn, step.run):
+        return step.but(phase=Phase.RUNNING)
+    turn.be_sure()
+    return step.but(settings=node.settings)
+
+
+def _decide_start(
+    turn: Turn, node: Node, step: StepStatus, steps: dict[str, StepStatus], may_start: bool, untouched: bool
+) -> StepStatus:
+    name, stopping = child_name(turn.run.name, turn.run.uid, node.name), notes(turn).stopping
+    earlier = [steps[other] for other in node.after]
+    if all(other.phase in _ENDED for other in earlier):
+        bad = next((other for other in earlier if other.phase != Phase.SUCCEEDED), None)
+        needed = {each["step"] for each in node.spec.get("inputs", []) if "step" in each}
+        missing = next((other for other in earlier if other.name in needed and not other.output_uri), None)
+        if stopping and (untouched or not node.always):
+            return step.but(phase=SKIPPED, message="The pipeline was stopped first.")
+        if (
+            blocker := (missing if missing and missing.phase != Phase.SUCCEEDED else None)
+            if node.always
+            else bad
+        ):
+            return step.but(phase=SKIPPED, message=f"Step {blocker.name} did not succeed.")
+        if missing:
+            message = (
+                f"Step {missing.name} kept no output to take as an input. Set storage.uri, and change rerun."
+            )
+            return step.but(
+                phase=Phase.FAILED, reason=Reason.INPUT_FAILED, message=message, settings=node.settings
+            )
+        if may_start and (stopping or not turn.policy.suspend):
+            return step.but(run=name)
+    # What is left of the step as it was before an edit must not start while this one waits its turn.
+    children.hold(turn, name, "suspend")
+    return step
+
+
+def _keep(turn: Turn, node: Node, step: StepStatus, steps: dict[str, StepStatus], new: bool) -> Status:
+    token = f"{step.hash}-{step.execution}"
+    piped = [each for each in node.spec.get("inputs", []) if "step" in each]
+    uris = {each["name"]: steps[each["step"]].output_uri or "" for each in piped}
+    found = find(turn, step.run or "")
+    if found and found.raw_spec.get("rerun") == token:
+        # A `reuse: Never` step has a new output each time, which alone must not make this a new revision.
+        uris |= {
+            each["name"]: each["uri"] for each in found.raw_spec.get("inputs", []) if each["name"] in uris
+        }
+    spec: Obj = with_inputs(node.spec, uris) | {"rerun": token}
+    return children.keep(turn, node.name, (names.LABEL_STEP, node.name), spec, not node.always, new)
+
+
+def _record(turn: Turn, node: Node, step: StepStatus, status: Status) -> StepStatus:
+    judged = turn.policy.gates or turn.policy.register_
+    if status.finished and judged and not children.settled(status) and not notes(turn).stopping:
+        return step.but(phase=Phase.RUNNING, reason=Reason.COLLECTING_RESULTS)
+    step = step.but(phase=status.phase, reason=status.reason, settings=node.settings)
+    if not status.finished:
+        return step
+    counted = step.gpu_seconds
+    turn.set(gpu_seconds=turn.status.gpu_seconds + status.gpu_seconds - counted)
+    if status.phase == Phase.FAILED:
+        return step.but(message=one_line(status.message or "", 600), gpu_seconds=status.gpu_seconds)
+    output = status.output.uri if status.output else None
+    return step.but(summary=status.summary, output_uri=output, message=None, gpu_seconds=status.gpu_seconds)
+
+
+def result_step(turn: Turn, nodes: Sequence[Node]) -> StepStatus | None:
+    """The step that stands for the pipeline: the last one that is no set-up or tear-down."""
+    steps = {step.name: step for step in turn.status.steps}
+    proper = [node for node in nodes if node.reusable and not node.always] or nodes
+    last = steps[max(proper, key=lambda node: node.position).name]
+    return last if last.phase == Phase.SUCCEEDED else None
+
+
+def gather(turn: Turn, nodes: Sequence[Node]) -> tuple[dict[str, str], StepStatus | None]:
+    """Take the steps' results into the status. Returns their metrics, later steps' first, and the first failure."""
+    steps = {step.name: step for step in turn.status.steps}
+    metrics = dict(turn.status.tracking.metrics) if turn.status.tracking else {}
+    for step in (steps[node.name] for node in nodes):
+        found = find(turn, step.run) if step.run else None
+        if step.run and found is None:
+            turn.be_sure()
+        turn.set(summary=step.summary or turn.status.summary)
+        if found and step.phase == Phase.SUCCEEDED:
+            metrics |= found.status.tracking.metrics if found.status.tracking else {}
+            if found.status.model and not turn.policy.register_:
+                turn.set(model=found.status.model)
+    if (last := result_step(turn, nodes)) and last.output_uri:
+        found = find(turn, last.run or "")
+        turn.set(output=found.status.output if found else turn.status.output or Output(uri=last.output_uri))
+    failed = next((steps[node.name] for node in nodes if steps[node.name].phase == Phase.FAILED), None)
+    found = find(turn, failed.run) if failed and failed.run else None
+    turn.set(failure=found.status.failure if found else None)
+    return metrics, failed

@@ -1,0 +1,144 @@
+"""A sweep: starting trials, and keeping the best.
+
+`status.sweep.trials` is the record, one letter for each trial, so a deleted child is never run again and
+a turn looks only at the trials that are under way.
+"""
+
+import math
+
+from trainingrun.api import names
+from trainingrun.api.base import Obj, scalar_text
+from trainingrun.api.hashes import digest
+from trainingrun.api.spec import Spec
+from trainingrun.api.status import BestTrial, Phase, Reason, Status, SweepStatus
+from trainingrun.api.sweep import Sweep
+from trainingrun.expand.children import child_name, trial_spec
+from trainingrun.expand.trials import trial_parameters
+from trainingrun.lifecycle import children
+from trainingrun.lifecycle.children import Active, find, note, notes
+from trainingrun.lifecycle.turn import Turn, one_line
+
+WAITING, RUNNING, SUCCEEDED, FAILED = ".", "r", "s", "f"
+
+
+def _state(turn: Turn) -> SweepStatus:
+    return turn.status.sweep or SweepStatus()
+
+
+def _part(turn: Turn, index: int) -> str:
+    return f"{turn.status.revision}-{index}"
+
+
+def trial_name(turn: Turn, index: int) -> str:
+    return child_name(turn.run.name, turn.run.uid, _part(turn, index))
+
+
+def edit_must_wait(turn: Turn) -> str | None:
+    if turn.policy.update_policy == "Restart":
+        return None
+    names_ = (
+        trial_name(turn, index) for index, letter in enumerate(_state(turn).trials) if letter == RUNNING
+    )
+    return next(
+        (name for name in names_ if (run := find(turn, name)) and run.status.phase == Phase.RUNNING), None
+    )
+
+
+def replan(turn: Turn, sweep: Sweep) -> bool:
+    """Take up an edit. Returns whether it leaves trials to run."""
+    state = _state(turn)
+    trials = state.trials
+    if turn.new_runtime and turn.status.reason not in (Reason.COMPLETED, Reason.GATE_FAILED):
+        trials = trials.replace(FAILED, WAITING)
+    trials = trials.rstrip(WAITING).ljust(sweep.trials, WAITING)
+    turn.set(sweep=state.but(trials=trials))
+    if notes(turn).objective != (objective := digest(sweep.objective.to_json(), 8)):
+        _pick_again(turn, sweep)
+        note(turn, objective=objective)
+    return WAITING in trials[: sweep.trials] and not _too_many_failed(sweep, trials)
+
+
+def _pick_again(turn: Turn, sweep: Sweep) -> None:
+    done = [index for index, letter in enumerate(_state(turn).trials) if letter == SUCCEEDED]
+    if done:
+        turn.be_sure()
+    turn.set(sweep=_state(turn).but(best=None), summary=None, output=None)
+    for index in done:
+        if found := find(turn, trial_name(turn, index)):
+            _consider(turn, sweep, index, found.status)
+
+
+def _too_many_failed(sweep: Sweep, trials: str) -> bool:
+    return sweep.max_failed_trials is not None and trials.count(FAILED) > sweep.max_failed_trials
+
+
+def advance(turn: Turn, spec: Spec, raw: Obj, may_start: bool) -> bool:
+    """Follow and start trials. Returns whether the sweep has ended."""
+    sweep, trials, active = spec.sweep, list(_state(turn).trials), []
+    assert sweep is not None
+
+    def keep(index: int, new: bool) -> None:
+        label = names.LABEL_TRIAL, str(index)
+        status = children.keep(turn, _part(turn, index), label, trial_spec(spec, raw, index), True, new)
+        if children.settled(status) or (status.finished and notes(turn).stopping):
+            trials[index] = SUCCEEDED if status.phase == Phase.SUCCEEDED else FAILED
+            _record(turn, sweep, index, status)
+        else:
+            trials[index] = RUNNING
+            active.append(Active(f"Trial {index}", status))
+
+    for index in [index for index, letter in enumerate(trials) if letter == RUNNING]:
+        keep(index, new=False)
+    waiting = [index for index, letter in enumerate(trials[: sweep.trials]) if letter == WAITING]
+    if notes(turn).stopping or _too_many_failed(sweep, "".join(trials)):
+        waiting = []
+    while waiting and len(active) < sweep.parallelism and may_start and not turn.policy.suspend:
+        keep(waiting.pop(0), new=True)
+    succeeded, failed = trials.count(SUCCEEDED), trials.count(FAILED)
+    turn.set(
+        sweep=_state(turn).but(
+            trials="".join(trials), succeeded=succeeded, failed=failed, running=len(active)
+        )
+    )
+    if active or waiting:
+        tally = f"{succeeded} of {sweep.trials} trials have succeeded" + (
+            f", and {failed} failed." if failed else "."
+        )
+        children.show_progress(turn, active, tally, begun=bool(succeeded or failed))
+    return not active and not waiting
+
+
+def _record(turn: Turn, sweep: Sweep, index: int, status: Status) -> None:
+    turn.set(gpu_seconds=turn.status.gpu_seconds + status.gpu_seconds)
+    if status.phase == Phase.SUCCEEDED:
+        _consider(turn, sweep, index, status)
+    elif status.reason != Reason.CANCELLED:
+        cause = one_line(f"Trial {index} ({trial_name(turn, index)}): {status.reason}: {status.message}", 600)
+        turn.set(sweep=_state(turn).but(last_failure=cause))
+
+
+def _consider(turn: Turn, sweep: Sweep, index: int, status: Status) -> None:
+    metric, best = sweep.objective.metric, _state(turn).best
+    text = status.tracking.metrics.get(metric) if status.tracking else None
+    if text is None or math.isnan(value := float(text)):
+        return
+    sign = 1 if sweep.objective.direction == "Maximize" else -1
+    # Of equals the first trial wins, in whatever order they finish.
+    if best and (sign * float(best.value), -best.trial) >= (sign * value, -index):
+        return
+    parameters = {
+        name: one_line(scalar_text(each), 100) for name, each in trial_parameters(sweep, index).items()
+    }
+    best = BestTrial(run=trial_name(turn, index), trial=index, parameters=parameters, value=text)
+    output = status.output and status.output.but(paths=[], complete=False)
+    turn.set(sweep=_state(turn).but(best=best), summary=f"{one_line(metric, 40)}={value:.4g}", output=output)
+
+
+def failure(turn: Turn, sweep: Sweep) -> str | None:
+    state = _state(turn)
+    last = f" {state.last_failure}" if state.failed and state.last_failure else ""
+    if _too_many_failed(sweep, state.trials):
+        return f"{state.failed} trials failed, more than maxFailedTrials ({sweep.max_failed_trials}).{last}"
+    if state.best is None and state.succeeded:
+        return f"No trial logged a number for {sweep.objective.metric}. Correct sweep.objective.metric.{last}"
+    return f"Every trial failed.{last}" if state.best is None else None

@@ -1,0 +1,83 @@
+"""Sweeps."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from harness import eventually
+
+SCORE = """
+x = PARAMETERS["x"]
+if x == 0:
+    sys.exit("ZeroDivisionError: x is 0")
+log_metric("score", -((x - 3) ** 2))
+"""
+COUNTED = 'open(os.environ["TEST_SIGNALS"] + "/starts", "a").write(f"{PARAMETERS[\'x\']}\\n")' + SCORE
+
+
+def sweep(values, **fields):
+    return {"parameters": [{"name": "x", "values": values}], "objective": {"metric": "score"}} | fields
+
+
+def starts(ns):
+    return Counter((ns.signals / "starts").read_text().split())
+
+
+@pytest.mark.sandbox
+def test_the_best_trial_is_kept_and_raising_max_trials_keeps_the_finished_ones(ns):
+    run = ns.python(COUNTED, sweep=sweep([0, 1, 2, 3, 5], maxTrials=3, parallelism=2))
+    status = run.wait("Succeeded")
+    assert (status["sweep"]["succeeded"], status["sweep"]["failed"]) == (2, 1)
+    assert (status["sweep"]["best"]["parameters"], status["summary"]) == ({"x": "2"}, "score=-1")
+    assert max(each.get("sweep", {}).get("running", 0) for each in run.statuses()) == 2
+
+    run.patch(sweep={"maxTrials": 5})
+    status = run.wait("Succeeded", revision=1)
+    assert (status["sweep"]["best"]["parameters"], status["sweep"]["best"]["value"]) == ({"x": "3"}, "0")
+
+    run.patch(sweep={"objective": {"direction": "Minimize"}})
+    assert run.wait("Succeeded", revision=1)["sweep"]["best"]["parameters"] == {"x": "1"}
+    assert starts(ns) == dict.fromkeys("01235", 1)
+
+
+def test_gates_and_register_take_the_best_trial(ns):
+    ns.use_storage()
+    script = SCORE + 'open(os.environ["TRAININGRUN_OUTPUT_DIR"] + "/model", "w").write(str(x))'
+    run = ns.python(
+        script,
+        sweep=sweep([1, 2], parallelism=2),
+        gates=[{"metric": "score", "min": 0}],
+        register={"name": ns.name},
+    )
+    assert "-1 is below the minimum 0" in run.wait("Failed", "GateFailed")["message"]
+
+    run.patch(gates=[{"metric": "score", "min": -1}])
+    status = run.wait("Succeeded")
+    best = ns.run(status["sweep"]["best"]["run"]).status
+    (version,) = ns.cluster.mlflow.get("model-versions/search", filter=f"name = '{ns.name}'")[
+        "model_versions"
+    ]
+    assert version["run_id"] == best["tracking"]["runId"]
+    assert version["source"].startswith(best["output"]["uri"])
+    assert best["attempt"] == 1
+
+
+def test_too_many_failed_trials_end_the_sweep_and_say_why(ns):
+    status = ns.python(SCORE, sweep=sweep([0, 1, 2], maxFailedTrials=0)).wait("Failed", "StepFailed")
+    assert status["sweep"]["trials"] == "f.."
+    assert "ZeroDivisionError: x is 0" in status["message"]
+
+
+def test_killing_the_operator_repeats_no_trial(ns, operator):
+    chance, writes = random.Random(7), ns.recorders["trainingruns"].versions
+    run = ns.python(COUNTED, sweep=sweep(list(range(1, 9)), parallelism=3))
+    for _ in range(4):
+        moment = len(writes) + chance.randint(2, 12)
+        operator.start(wait=False)
+        eventually(lambda moment=moment: len(writes) >= moment, "some work", interval=0.005)
+        operator.kill()
+    assert run.status["phase"] != "Succeeded"
+    operator.start()
+    assert run.wait("Succeeded")["sweep"]["best"]["parameters"] == {"x": "3"}
+    assert starts(ns) == dict.fromkeys("12345678", 1)
