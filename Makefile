@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help demo manifests setup test test-kubelet lint
+.PHONY: help demo examples manifests setup test test-kubelet lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -36,6 +36,9 @@ test: .venv/.dev ## Run the tests, end-to-end ones on the sandbox
 test-kubelet: .venv/.dev ## Run the end-to-end tests on real kubelets (Linux, root)
 	hack/kubelet-cluster.sh with $(BIN)/pytest -n $(JOBS) $(or $(PYTEST_ARGS),tests/e2e)
 
+examples: .venv/.examples ## Run the five examples and check their results; SHORT=1 trains less
+	$(BIN)/pytest -n 2 -v tests/examples $(if $(SHORT),--short) --timeout=3600 $(PYTEST_ARGS)
+
 lint: .venv/.dev ## Check style, types and the import contract
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -54,3 +57,6 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.runtime
 	$(call install,TensorFlow and the test tools,sandbox$(COMMA)torch$(COMMA)tensorflow$(COMMA)dev)
+
+.venv/.examples: .venv/.dev
+	$(call install,Hugging Face Transformers,examples)

@@ -28,8 +28,8 @@ forever() { sleep 3600 & wait; }
 class Namespace(Kube):
     """A client bound to a fresh namespace, whose runs are tracked in the cluster's MLflow."""
 
-    def __init__(self, cluster: Cluster, hint: str = "test") -> None:
-        self.name = f"{hint}-{secrets.token_hex(3)}"
+    def __init__(self, cluster: Cluster, hint: str = "test", name: str = "") -> None:
+        self.name = name or f"{hint}-{secrets.token_hex(3)}"
         super().__init__(cluster.kube.kubeconfig, self.name)
         self.cluster = cluster
         self.operator_log = cluster.operator_log

@@ -20,8 +20,9 @@ _ENTRYPOINTS = {"trainingrun/operator": ["trainingrun"]}
 
 _REFERENCE = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[0-9a-f]+)?")
 _UNREACHABLE = re.compile(r"(127\.0\.0\.1:1|[^/]+\.invalid)/.*")
-# What a container needs to install packages wherever the host can.
+# What a container needs to install packages and download models wherever the host can.
 _INHERITED = re.compile(
+    r"HF_HUB_.*|HF_ENDPOINT|"
     rf"(PIP|UV)_.*|SSL_CERT_.*|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|(?i:(https?|no)_proxy)|PYTHONPATH|{SANDBOX_MARK}"
 )
 

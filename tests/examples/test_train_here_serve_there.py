@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import requests
+
+from harness import IMAGE, Kube, eventually, free_port
+from harness.examples import EXAMPLES, PATIENCE, TRAINER, Example, metrics
+from harness.kube import Recorder
+
+
+@pytest.fixture
+def there(cloud, ns, namespace):
+    """A namespace of the other cluster, which has the keys to home's bucket."""
+    there = namespace(cloud, hint="serving")
+    keys = Kube(ns.kubeconfig, "default").get("secrets", "trainingrun-s3")["data"]
+    there.patch("secrets", "trainingrun-s3", {"data": keys})
+    return there
+
+
+def test_the_best_trial_is_served_on_another_cluster(ns, there, short, monkeypatch, record_property):
+    home, example = ns.cluster, Example("train-here-serve-there")
+    if short:
+        example.spec["parameters"]["epochs"] = 3
+        example.spec["sweep"]["parameters"][1]["values"] = [0.9]
+    ns.kubectl("apply", "-f", EXAMPLES / "setup" / "quota.yaml")
+    ns.recorders["quota"] = quota = Recorder(ns, "resourcequotas")
+    files = [f"--from-file={TRAINER / name}" for name in ("train_tf.py", "mnist.py")]
+    ns.kubectl("create", "configmap", "mnist-code", *files)
+    run = example.apply(ns)
+    status = run.wait("Succeeded", timeout=PATIENCE)
+
+    names = [each["metadata"]["name"] for each in ns.list("trainingruns")]
+    trials = {name: ns.run(name) for name in names if name != run.name}
+    assert len(trials) == status["sweep"]["succeeded"] == (2 if short else 4)
+    for trial in trials.values():
+        roles = [pod["metadata"]["labels"]["training.kubeflow.org/replica-type"] for pod in trial.pods()]
+        assert roles == ["chief", "worker"]
+        assert trial.status["tracking"]["params"]["world_size"] == "2"
+    assert any(each["status"].get("used", {}).get("limits.memory", "0") != "0" for each in quota.versions)
+
+    accuracies = {name: metrics(trial)["accuracy"] for name, trial in trials.items()}
+    best = status["sweep"]["best"]
+    assert accuracies[best["run"]] == max(accuracies.values()) > min(accuracies.values())
+    source = home.mlflow.get("registered-models/alias", name="mnist-tf", alias="best")["model_version"][
+        "source"
+    ]
+    assert source.startswith(trials[best["run"]].status["output"]["uri"])
+
+    port = free_port()
+    server = home.trainingrun(
+        "model", "manifest", source, f"--image={IMAGE}", "--host=127.0.0.1", f"--port={port}"
+    )
+    there.kubectl("apply", "-f", "-", stdin=server.stdout)
+    eventually(
+        lambda: there.list("deployments")[0]["status"].get("readyReplicas"), "the server", timeout=PATIENCE
+    )
+    monkeypatch.syspath_prepend(TRAINER)
+    import mnist
+
+    held_out = mnist.load()[1]
+    with requests.Session() as http:
+        http.trust_env = False
+        answer = http.post(f"http://127.0.0.1:{port}/invocations", json={"inputs": held_out.pixels.tolist()})
+    there.delete("deployments")
+    assert answer.ok, answer.text
+    served = np.mean(np.argmax(answer.json()["predictions"], axis=1) == held_out.labels)
+    assert served >= 0.9
+    assert served == pytest.approx(accuracies[best["run"]], abs=0.0011)
+    record_property(
+        example.name, f"best of {len(trials)} trials {best['parameters']}, served accuracy {served:.3f}"
+    )

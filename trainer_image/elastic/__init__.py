@@ -1,0 +1,1 @@
+"""Capacity on another cluster, for as long as a pipeline needs it."""
