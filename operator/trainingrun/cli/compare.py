@@ -6,13 +6,17 @@ import argparse
 import csv
 import math
 import sys
+from collections.abc import Callable
 
 from trainingrun.api.base import Obj, scalar_text
 from trainingrun.cli import cluster as clusters
 from trainingrun.cli import writer
 from trainingrun.cli.errors import CliError
 from trainingrun.cli.runs import Run, get_run
-from trainingrun.cli.text import Cell, headings, one_line, say, short_number, table
+from trainingrun.cli.text import headings, one_line, say, short_number, table
+
+# With more runs than this, each gets a row instead.
+_MOST_COLUMNS = 6
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -84,27 +88,29 @@ def _keys(records: list[Obj], section: str) -> list[str]:
 
 
 def _side_by_side(runs: list[Run], records: list[Obj], everything: bool) -> list[str]:
-    rows: list[list[object]] = [
-        headings("", *(run.name for run in runs)),
+    def lines_of(section: str, spell: Callable[[str], str]) -> list[list[object]]:
+        return [
+            [key, *(spell(each[section].get(key, "-")) for each in records)]
+            for key in _keys(records, section)
+        ]
+
+    parameters, metrics = lines_of("parameters", str), lines_of("metrics", short_number)
+    differing = [row for row in parameters if everything or len(runs) == 1 or len(set(row[1:])) > 1]
+    facts: list[list[object]] = [
         ["phase", *(run.phase for run in runs)],
         ["duration", *(run.duration or "-" for run in runs)],
     ]
-    parameters = [
-        [key, *(each["parameters"].get(key, "-") for each in records)] for key in _keys(records, "parameters")
-    ]
-    differing = [row for row in parameters if everything or len(runs) == 1 or len(set(row[1:])) > 1]
-    metrics = [
-        [key, *(short_number(each["metrics"].get(key, "-")) for each in records)]
-        for key in _keys(records, "metrics")
-    ]
-    for title, section in (("PARAMETERS", differing), ("METRICS", metrics)):
-        if section:
-            rows += [[], [Cell(title, "bold")], *section]
-    hidden = len(parameters) - len(differing)
-    return [
-        *table(rows),
-        *(["", f"Parameters that are the same in every run: {hidden}. --all shows them."] if hidden else []),
-    ]
+    if len(runs) > _MOST_COLUMNS:
+        keys, *values = zip(["run", *(run.name for run in runs)], *facts, *differing, *metrics, strict=True)
+        lines = table([headings(*keys), *values])
+    else:
+        rows = [headings("", *(run.name for run in runs)), *facts]
+        for title, section in (("PARAMETERS", differing), ("METRICS", metrics)):
+            rows += [[], headings(title), *section] if section else []
+        lines = table(rows)
+    if hidden := len(parameters) - len(differing):
+        lines += ["", f"Parameters that are the same in every run: {hidden}. --all shows them."]
+    return lines
 
 
 def _write_csv(records: list[Obj]) -> None:

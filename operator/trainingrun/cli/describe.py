@@ -145,16 +145,25 @@ def _events(cluster: Cluster, run: Run, pods: list[Pod]) -> list[str]:
         if error.code != 403:
             raise
         return []
-    events += [event for event in warnings if event["involvedObject"].get("uid") in below - {None}]
+    events += [
+        event
+        for event in warnings
+        # Kubeflow repeats its pods' warnings on the job.
+        if event["involvedObject"].get("uid") in below - {None}
+        and not event.get("message", "").startswith("Error pod ")
+    ]
     for event in events:
         event["at"] = (
             event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
         )
     events.sort(key=lambda event: (event["at"][:19], event["metadata"]["resourceVersion"].zfill(20)))
-    rows = []
-    for event in events[-_MOST_EVENTS:]:
+    events = events[-_MOST_EVENTS:]
+    width = max((len(one_line(event.get("reason", ""))) for event in events), default=0)
+    lines = []
+    for event in events:
         about = event["involvedObject"]
         subject = "" if about.get("uid") == run.uid else f"{about.get('name')}: "
+        first, *rest = wrapped(subject + event.get("message", ""), " " * (width + 13)) or [""]
         reason = Cell(event.get("reason"), "yellow" if event.get("type") == "Warning" else "")
-        rows.append([age(event["at"]), reason, subject + one_line(event.get("message", ""))])
-    return table(rows, "  ")
+        lines += [*table([[age(event["at"]), reason, first]], "  ", at_least=[5, width]), *rest]
+    return lines

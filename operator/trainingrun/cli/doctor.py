@@ -6,7 +6,6 @@ import argparse
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -24,7 +23,6 @@ from trainingrun.expand.gpus import BUILT_IN
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "red", "unknown": "dim"}
 _DEFAULTS = f"the ConfigMap {names.DEFAULTS_CONFIG_MAP}"
-_PATIENCE = timedelta(seconds=30)
 
 
 class Result(NamedTuple):
@@ -142,8 +140,8 @@ class _Examination:
         listed = site.readable(self._cluster, clusters.runs_path(self._cluster.namespace), limit=500)
         runs = [Run(body) for body in (listed or {}).get("items", [])]
         for run in runs:
-            if not run.seen and datetime.now(UTC) - (edited := _last_edit(run)) > _PATIENCE:
-                detail = f"{run.name} has had no answer for {age(edited)}"
+            if run.neglected:
+                detail = f"{run.name} has had no answer for {age(run.edited)}"
                 return Result("fail", f"{detail}. Check that an operator runs, and watches this namespace")
         if operator:
             return Result("ok", f"{metadata['namespace']}/{metadata['name']}, ready replicas: {ready}")
@@ -254,14 +252,6 @@ class _Examination:
         return Result(
             "fail", f"no ready pod stands behind {uri}. See: kubectl get pods,services -n {match[2]}"
         )
-
-
-def _last_edit(run: Run) -> datetime:
-    metadata = run.body["metadata"]
-    edits = [
-        each["time"] for each in metadata.get("managedFields", []) if "f:spec" in each.get("fieldsV1", {})
-    ]
-    return datetime.fromisoformat(max([metadata["creationTimestamp"], *edits]))
 
 
 def _ping(uri: str) -> Result:

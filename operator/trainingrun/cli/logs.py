@@ -132,7 +132,7 @@ class _Logs:
             for container in pod.containers if _has_rank(self._choice, pod) else []:
                 name, state = container["name"], container.get("state", {})
                 is_trainer = name == pod.trainer["name"]
-                if not state.keys() & {"running", "terminated"} or not self._wanted(name, is_trainer, state):
+                if not state.keys() & {"running", "terminated"} or not self._wanted(pod, name):
                     continue
                 key = (pod.body["metadata"]["uid"], name, container.get("restartCount", 0))
                 label = (
@@ -145,12 +145,17 @@ class _Logs:
                 if not source.drained:
                     yield source
 
-    def _wanted(self, name: str, is_trainer: bool, state: dict[str, dict[str, object]]) -> bool:
+    def _wanted(self, pod: Pod, name: str) -> bool:
+        trainer = pod.trainer["name"]
         if self._choice.container:
-            return self._choice.container in (name, "trainer" if is_trainer else None)
+            return name == (trainer if self._choice.container == "trainer" else self._choice.container)
         # 137 and 143 are how a healthy sidecar ends when it is told to.
-        failed = state.get("terminated", {}).get("exitCode") not in (None, 0, 137, 143)
-        return is_trainer or failed or self._choice.all_containers
+        codes = {
+            each["name"]: each.get("state", {}).get("terminated", {}).get("exitCode")
+            for each in pod.containers
+        }
+        to_blame = codes[name] not in (None, 0, 137, 143) and not codes.get(trainer)
+        return name == trainer or to_blame or self._choice.all_containers
 
     def _prefix(self, label: str) -> str:
         colour = _COLOURS[len(self._sources) % len(_COLOURS)]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from trainingrun.expand.kubeflow import INDEX_LABEL
 POLL_SECONDS = 1.0
 OUTAGE_SECONDS = 300
 
+_OPERATOR_PATIENCE = timedelta(seconds=30)
 _COLOURS = {"Succeeded": "green", "Completed": "green", "Failed": "red", "Running": "cyan"}
 
 
@@ -55,6 +56,17 @@ class Run:
         return bool(self.status.observed_generation == self.body["metadata"]["generation"])
 
     @property
+    def edited(self) -> datetime:
+        metadata = self.body["metadata"]
+        managers = metadata.get("managedFields", [])
+        edits = [each.get("time", "") for each in managers if "f:spec" in each.get("fieldsV1", {})]
+        return datetime.fromisoformat(max([metadata["creationTimestamp"], *edits]))
+
+    @property
+    def neglected(self) -> bool:
+        return not self.seen and datetime.now(UTC) - self.edited > _OPERATOR_PATIENCE
+
+    @property
     def settled(self) -> bool:
         return self.seen and self.status.finished
 
@@ -70,7 +82,9 @@ class Run:
     def explanation(self) -> str:
         if self.seen or (self.status.message and not self.status.phase):
             return self.status.message or ""
-        return "The operator has not seen this spec yet. If that lasts, run `trainingrun doctor`."
+        if self.neglected:
+            return "The operator has not answered this spec. `trainingrun doctor` checks whether it runs."
+        return "Waiting for the operator."
 
     @property
     def duration(self) -> str:

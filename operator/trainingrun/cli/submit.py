@@ -66,7 +66,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.code and not args.code.is_dir():
         raise CliError(f"--code {args.code}: not a folder")
     for document in runs:
-        _override(document.body, args)
+        _override(document, args)
     connection = clusters.connect(args)
     homes = {id(each): connection.within(_namespace(each, args, connection)) for each in documents}
     layers = {
@@ -95,9 +95,13 @@ def _run(args: argparse.Namespace) -> int:
     return max(ends)
 
 
-def _override(body: Obj, args: argparse.Namespace) -> None:
+def _override(document: Document, args: argparse.Namespace) -> None:
+    body = document.body
+    for name, _ in args.parameter:
+        document.typed.pop(("spec", "parameters", name), None)
     if args.name and isinstance(metadata := body.setdefault("metadata", {}), dict):
         metadata["name"] = args.name
+        document.typed.pop(("metadata", "name"), None)
     spec = body.get("spec")
     if args.parameter and isinstance(spec, dict) and isinstance(given := spec.get("parameters") or {}, dict):
         spec["parameters"] = given | dict(args.parameter)

@@ -123,20 +123,20 @@ class _Live:
         return [*lines, "", *curves] if curves else lines
 
     def _curve_table(self, run: Run, columns: int) -> list[str]:
-        shown = list(run.metrics.items())[:_MOST_METRICS]
+        shown = list(run.metrics)[:_MOST_METRICS]
         if not shown:
             return []
-        name_width = min(max(6, *(len(name) for name, _ in shown)), 24)
+        name_width = min(max(6, *(len(name) for name in shown)), 24)
         rows = [headings("METRIC", "LAST", "MIN", "MAX", "")]
-        for name, value in shown:
+        for name in shown:
             points = self._curves.points(run, name)
+            # MLflow can be a moment ahead of status.
+            last = short_number(str(points[-1]))
             finite = [point for point in points if math.isfinite(point)]
             bounds = [short_number(str(pick(finite))) if finite else "" for pick in (min, max)]
             curve = sparkline(points, min(max(columns - name_width - 44, 8), 60))
             label = name if len(name) <= name_width else f"..{name[2 - name_width :]}"
-            rows.append(
-                [label, short_number(value), *(Cell(each, "dim") for each in bounds), Cell(curve, "cyan")]
-            )
+            rows.append([label, last, *(Cell(each, "dim") for each in bounds), Cell(curve, "cyan")])
         lines = table(rows, at_least=[0, 8, 8, 8])
         if (more := len(run.metrics) - len(shown)) > 0:
             lines.append(paint(f"... and {more} more; tracking.metrics chooses which come first", "dim"))

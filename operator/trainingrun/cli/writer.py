@@ -1,6 +1,7 @@
 """Writes objects as JSON, or as YAML that both kubectl and PyYAML read back unchanged."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +17,16 @@ class _Dumper(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, indentless=False)
 
+    def analyze_scalar(self, scalar: str) -> Any:
+        # PyYAML would put a script on one escaped line for the sake of a tab or a trailing space.
+        analysis = super().analyze_scalar(scalar)
+        analysis.allow_block = bool(scalar.strip())
+        return analysis
+
 
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     style = None
-    if not text.replace("\n", "").isprintable() or not isinstance(scalars.resolve(text), str):
+    if not re.sub(r"\n|(?<=\S)\t+", "", text).isprintable() or not isinstance(scalars.resolve(text), str):
         style = '"'
     elif "\n" in text:
         style = "|"
