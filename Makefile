@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help demo examples manifests setup test test-kubelet lint
+.PHONY: bench-transfer help demo examples manifests setup test test-kubelet lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -44,6 +44,9 @@ lint: .venv/.dev ## Check style, types and the import contract
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench-transfer: .venv/.dev ## Time the agent's transfers beside rclone's
+	$(BIN)/python benchmarks/transfer.py
 
 manifests: .venv/.runtime ## Renew the generated files under deploy/
 	$(BIN)/python hack/generate_manifests.py

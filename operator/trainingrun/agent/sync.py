@@ -60,11 +60,6 @@ class Sidecar:
         self._outcome: Delivery | str | None = None
 
     def run(self, terminated: threading.Event) -> int:
-        # Stands if the sidecar is killed before it can say more.
-        self._report.failure(
-            "The agent was killed before it had uploaded the output. "
-            "Raise terminationGracePeriodSeconds, or its memory limit, in podTemplate."
-        )
         worker = threading.Thread(target=self._work, args=(terminated,), daemon=True)
         worker.start()
         (self._setting.state / READY_FILE).touch()

@@ -142,7 +142,6 @@ def test_killing_the_sidecar_in_mid_upload_leaves_the_last_whole_checkpoint(revi
         finally:
             sidecar.kill()
             sidecar.wait()
-    assert "was killed before" in pod.message.read_text()
     assert contents(revision.restored()) == {"m": b"old\n", "n": b"old\n"}
 
 
