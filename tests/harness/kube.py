@@ -118,13 +118,16 @@ class Recorder:
         self._kube = Kube(kube.kubeconfig, kube.namespace)
         self._path = kube.path(plural)
         self._stopped = threading.Event()
-        listed = self._kube.request("GET", self._path).json()
-        self.versions += listed["items"]
-        self._position = listed["metadata"]["resourceVersion"]
+        self._list()
         threading.Thread(target=self._follow, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def _list(self) -> None:
+        listed = self._kube.request("GET", self._path).json()
+        self.versions += listed["items"]
+        self._position = listed["metadata"]["resourceVersion"]
 
     def _follow(self) -> None:
         while not self._stopped.is_set():
@@ -142,8 +145,8 @@ class Recorder:
         with self._kube.request("GET", self._path, params=query, stream=True) as response:
             for line in response.iter_lines(chunk_size=None):
                 event = json.loads(line)
-                if event["type"] == "ERROR":
-                    self._position = ""
+                if event["type"] == "ERROR":  # the history is lost, as after an upgrade of the CRD
+                    self._list()
                     return
                 self._position = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
