@@ -48,7 +48,7 @@ lint: .venv/.dev ## Check style, types and the import contract
 bench-transfer: .venv/.dev ## Time the agent's transfers beside rclone's
 	$(BIN)/python benchmarks/transfer.py
 
-manifests: .venv/.runtime ## Renew the generated files under deploy/
+manifests: .venv/.runtime ## Renew the CRD, the plain manifests, the JSON Schema and docs/fields.md
 	$(BIN)/python hack/generate_manifests.py
 
 $(BIN)/python:

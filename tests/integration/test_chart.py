@@ -60,7 +60,8 @@ def grants(objects: Objects) -> dict[str | None, Objects]:
     return granted
 
 
-def test_the_generated_files_are_current():
+def test_the_generated_files_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "hack")
     for path, text in runpy.run_path(str(ROOT / "hack/generate_manifests.py"))["generated"]():
         is_current = path.read_text() == text
         assert is_current, f"{path.relative_to(ROOT)} is out of date: run `make manifests`"
