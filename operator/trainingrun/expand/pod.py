@@ -70,6 +70,8 @@ def _pod(spec: Spec, replica: Replica) -> Obj:
         "volumeMounts": copy.deepcopy(spec.volume_mounts),
     }
     for position, sidecar in enumerate(spec.sidecars):
+        if not isinstance(sidecar.get("name"), str):
+            raise refuse(("sidecars", position, "name"), "is required; add it")
         _check_shape(sidecar, ("sidecars", position))
     return {
         "restartPolicy": "Never",

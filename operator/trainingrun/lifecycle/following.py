@@ -1,13 +1,12 @@
 """Judging a live attempt by its pods. The job's own conditions are hints at most."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from trainingrun.api.base import duration
 from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.hashes import digest
 from trainingrun.api.status import Outcome, Phase, Reason
-from trainingrun.lifecycle import starting, waiting
+from trainingrun.lifecycle import limits, starting, waiting
 from trainingrun.lifecycle.blame import Verdict, blame
 from trainingrun.lifecycle.faults import fault
 from trainingrun.lifecycle.plan import DeletePod, Event
@@ -24,6 +23,7 @@ FAILURES = (
     Reason.INPUT_FAILED,
     Reason.UPLOAD_FAILED,
 )
+_UID_CAN_WAIT = timedelta(seconds=30)
 _RETRY_CREATE = timedelta(seconds=5)
 
 
@@ -40,6 +40,17 @@ def follow(turn: Turn) -> None:
         _end(turn, verdict, pods)
     elif not turn.current.leader_done_at:
         _mention_edit(turn)
+        _spare_a_write(turn)
+
+
+def _spare_a_write(turn: Turn) -> None:
+    """The job's UID alone is not worth a write while pods are likely to start, which brings one anyway."""
+    before, creation = turn.run.status, turn.seen.creation
+    if creation is None or before.current is None or turn.edited or turn.actions or turn.status == before:
+        return
+    rest = turn.status.but(job=before.job, current=turn.current.but(since=before.current.since))
+    if rest == before and turn.status.job != before.job and not turn.passed(creation.time + _UID_CAN_WAIT):
+        turn.status = before
 
 
 def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
@@ -128,7 +139,7 @@ def _progress(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
     if turn.status.job.uid is None and (verdict := _create(turn)):
         return verdict
     if job is None or turn.status.job.uid is None:
-        return _start_overdue(turn) if turn.status.reason != Reason.WAITING_FOR_TRACKING else None
+        return limits.start_overdue(turn) if turn.status.reason != Reason.WAITING_FOR_TRACKING else None
     if job.suspended:
         _queued(turn, job, pods)
         return None
@@ -141,11 +152,11 @@ def _progress(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
         if reason == Reason.INVALID_SPEC:
             return Verdict(reason, message, final=True)
         turn.show(Phase.PENDING, reason, message)
-        return _start_overdue(turn)
+        return limits.start_overdue(turn)
     turn.note(running_since=turn.current.running_since or turn.stamp)
     count = f"{turn.current.pods} pods" if turn.current.pods > 1 else "1 pod"
     turn.show(Phase.RUNNING, Reason.TRAINING, f"Training in {count} of {job.kind} {job.name}.")
-    return _run_overdue(turn)
+    return limits.run_overdue(turn)
 
 
 def _create(turn: Turn) -> Verdict | None:
@@ -175,45 +186,11 @@ def _create(turn: Turn) -> Verdict | None:
 
 def _queued(turn: Turn, job: Job, pods: list[Pod]) -> None:
     if not turn.current.queued:
-        _account(turn, pods)
+        limits.account(turn, pods)
         turn.note(queued=True, running_since=None, pods_digest=None)
     if pods:
         turn.note(recalled_until=max(pod.created for pod in pods))
     turn.show(Phase.PENDING, Reason.QUEUED, waiting.explain_queue(turn, job))
-
-
-def _start_overdue(turn: Turn) -> Verdict | None:
-    limit = turn.policy.start_timeout
-    if not limit or not turn.passed(turn.current.since + duration(limit)):
-        return None
-    message = (
-        f"The pods did not start within startTimeout ({limit}). {turn.status.reason}: {turn.status.message}"
-    )
-    return Verdict(Reason.START_TIMED_OUT, message, final=True)
-
-
-def _run_overdue(turn: Turn) -> Verdict | None:
-    policy, since = turn.policy, turn.current.running_since
-    assert since is not None
-    spent = timedelta(seconds=turn.status.running_seconds)
-    if policy.timeout and turn.passed(since + duration(policy.timeout) - spent):
-        message = (
-            f"Still training after timeout ({policy.timeout}). Raise it, and change rerun to train again."
-        )
-        return Verdict(Reason.TIMED_OUT, message, final=True)
-    if policy.progress_timeout and turn.follow:
-        begun = turn.status.tracking is not None and turn.status.tracking.metrics
-        limit = duration(policy.progress_timeout) * (1 if begun else 2)
-        left = limit - min(turn.seen.quiet, turn.now - since)
-        if left <= timedelta():
-            what = "no new metric for" if begun else "no metric at all for twice"
-            return Verdict(
-                Reason.NO_PROGRESS,
-                f"The trainer logged {what} progressTimeout ({policy.progress_timeout}). "
-                "Look for a rank that hangs, or raise the limit.",
-            )
-        turn.wake_in(max(left, timedelta(seconds=1)))
-    return None
 
 
 def _interrupted(turn: Turn, verdict: Verdict | None, pods: list[Pod]) -> Verdict | None:
@@ -271,7 +248,7 @@ def _finishing(turn: Turn, leader: Pod | None, pods: list[Pod]) -> Verdict | Non
 
 def _end(turn: Turn, verdict: Verdict, pods: list[Pod]) -> None:
     if not turn.current.queued:
-        _account(turn, pods)
+        limits.account(turn, pods)
     status, message = turn.status, one_line(verdict.message)
     turn.note(
         outcome=Outcome(reason=str(verdict.reason), message=message, time=turn.stamp, final=verdict.final)
@@ -285,21 +262,3 @@ def _end(turn: Turn, verdict: Verdict, pods: list[Pod]) -> None:
         turn.events.append(Event("Warning", verdict.reason, message))
     turn.actions.clear()
     turn.follow = None
-
-
-def _account(turn: Turn, pods: Sequence[Pod]) -> None:
-    def seconds(start: datetime | None, end: datetime | None) -> int:
-        return max(0, int(((end or turn.stamp) - start).total_seconds())) if start else 0
-
-    def released(pod: Pod) -> datetime | None:
-        return (
-            max((c.finished for c in (pod.trainer, *pod.others) if c.finished), default=None)
-            if pod.over
-            else None
-        )
-
-    turn.set(
-        running_seconds=turn.status.running_seconds + seconds(turn.current.running_since, None),
-        gpu_seconds=turn.status.gpu_seconds
-        + sum(pod.gpus * seconds(pod.admitted, released(pod)) for pod in pods),
-    )

@@ -1,0 +1,81 @@
+"""What we render, against Kubeflow's own CRDs and the API server's own Job schema, with nothing dropped."""
+
+import json
+
+import pytest
+import yaml
+
+from harness import ROOT
+from trainingrun.expand.gpus import BUILT_IN
+from trainingrun.expand.offline import render
+
+EVERYTHING = yaml.safe_load("""
+command: [torchrun, train.py]
+args: [--epochs, 5]
+env: [{name: N, value: 1}, {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+parameters: {lr: 0.01}
+nodes: 3
+code: {files: {src/train.py: pass}, requirements: [timm]}
+inputs: [{name: data, uri: "s3://b/k", unpack: Auto}, {name: big, uri: "s3://b/big/", mode: Stream}]
+volumes: [{name: cache, emptyDir: {}}]
+volumeMounts: [{name: cache, mountPath: /cache}]
+sidecars: [{name: server, image: x, args: [--port, 80], resources: {limits: {cpu: 0.5}}}]
+podTemplate: {spec: {securityContext: {runAsUser: 1000}, containers: [{name: trainer, env: [{name: M, value: true}]}]}}
+resources: {requests: {cpu: 0.5}, limits: {cpu: 1.5, memory: 1Gi}}
+sharedMemory: 1Gi
+placement:
+  colocate: {group: g, topologyKey: zone}
+  spread: {mode: Preferred}
+  nodeSelector: {gpu: true}
+  tolerations: [{operator: Exists}]
+  priorityClassName: high
+credentials: [{secretName: a}, {secretName: b, env: {KEY: key}}, {secretName: c, mountPath: /keys}]
+imagePullPolicy: Always
+imagePullSecrets: [{name: registry}]
+serviceAccountName: trainer
+podMetadata: {labels: {team: 1}, annotations: {note: x}}
+tracking: {uri: "http://mlflow", experiment: e, secretName: m, tags: {a: b}}
+storage: {uri: "s3://b/runs", secretName: s3}
+""")
+TENSORFLOW = {"framework": "TensorFlow", "roles": [{"name": "PS", "replicas": 2}, {"name": "Evaluator"}]}
+
+
+def specs():
+    yield from (
+        {},
+        EVERYTHING,
+        EVERYTHING | TENSORFLOW,
+        EVERYTHING | {"roles": [{"name": "Leader", "gpu": {}}]},
+    )
+    yield {"framework": "TensorFlow", "nodes": 2, "roles": [{"name": "Leader", "replicas": 0}]}
+    for scheduler in (None, "volcano", "kai-scheduler"):
+        yield {"placement": {"queueName": "q", "schedulerName": scheduler}}
+    for name, dialect in BUILT_IN.items():
+        memory = {"memory": "8Gi"} if dialect.memory_resource or dialect.memory_annotation else {}
+        for framework in ("PyTorch", "TensorFlow"):
+            yield {"framework": framework, "gpu": {"class": name.replace("*", "1g")} | memory}
+    for file in sorted((ROOT / "examples").glob("*.yaml")):
+        for document in yaml.safe_load_all(file.read_text()):
+            if document["kind"] == "TrainingRun":
+                made = render(document)
+                yield from (
+                    [each["spec"] for each in made]
+                    if made[0]["kind"] == "TrainingRun"
+                    else [document["spec"]]
+                )
+
+
+@pytest.mark.usefixtures("shared")
+def test_every_rendered_object_passes_strict_validation(ns, engine):
+    jobs = [
+        render({"metadata": {"name": "j"}, "spec": {"image": "x"} | spec | {"engine": engine}})
+        for spec in specs()
+    ]
+    arguments = "create", "--dry-run=server", "--validate=strict", "-f", "-"
+    items = [each for objects in jobs for each in objects]
+    accepted = ns.kubectl(*arguments, stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    assert len(accepted.stdout.splitlines()) == len(items) > 30
+
+    # The check has teeth: the CRD is the real one, which knows a container's fields.
+    misspelt = json.dumps(jobs[0][0]).replace('"image"', '"imag": "x", "image"')
+    assert "unknown field" in ns.kubectl(*arguments, stdin=misspelt, check=False).stderr
