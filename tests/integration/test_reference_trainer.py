@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from harness.paths import ROOT
 from harness.proxy import free_port
 
