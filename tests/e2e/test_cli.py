@@ -187,6 +187,7 @@ def test_a_waiting_run_is_explained_suspended_resumed_cancelled_and_rerun(ns, cl
     run.wait("Pending", "Unschedulable")
     assert "didn't match Pod's node affinity/selector" in cli("describe", "run")[0].splitlines()[1]
     assert "is still Pending" in cli("watch", "run", "--timeout", "0s", status=1)[1]
+    assert "is not a name" in cli("describe", "run/status", status=1)[1]
     assert "no run 'typo'" in cli("suspend", "run", "typo", status=1)[1]
     assert run.get()["spec"] == as_applied
 

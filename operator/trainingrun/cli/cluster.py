@@ -60,7 +60,8 @@ def connect(args: argparse.Namespace) -> Cluster:
 
 
 def segment(name: str) -> str:
-    if name in ("", ".", ".."):
+    # The API server would read even an escaped slash as the start of a subresource.
+    if name in ("", ".", "..") or "/" in name:
         raise CliError(f"{name!r} is not a name")
     return quote(name, safe="")
 

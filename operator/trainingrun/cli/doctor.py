@@ -221,6 +221,8 @@ class _Examination:
         return Result("ok", f"{uri} can be listed with the keys in {storage['secretName']}")
 
     def _unset(self, field: str, consequence: str) -> Result:
+        # Raises for a user who may not read the defaults, and so cannot know.
+        self._cluster.find(self._cluster.core("configmaps", names.DEFAULTS_CONFIG_MAP))
         unseen = "" if self._operator else ", unless the operator has one"
         return Result(
             "warn", f"no default {field}{unseen}. Runs without their own {consequence}; set it in {_DEFAULTS}"
