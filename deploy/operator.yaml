@@ -243,6 +243,27 @@ subjects:
     name: trainingrun
     namespace: "trainingrun"
 ---
+# Source: trainingrun/templates/monitoring.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: trainingrun-metrics
+  namespace: "trainingrun"
+  labels:
+    app.kubernetes.io/name: trainingrun
+    app.kubernetes.io/instance: "trainingrun"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  clusterIP: None
+  # A replica whose watches are dead is not ready, and is the one most worth scraping.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: trainingrun
+    app.kubernetes.io/instance: "trainingrun"
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+
+---
 # Source: trainingrun/templates/deployment.yaml
 apiVersion: apps/v1
 kind: Deployment

@@ -22,6 +22,13 @@ defaultGpuClass: ""
 # The namespaces to watch, which must exist. If empty, all of them, with cluster-wide permissions.
 namespaces: []
 
+# The clusters that a run may name in `clusterName`. docs/install.md says how to make the Secret.
+#   cloud:
+#     secretName: cloud-kubeconfig  # in the operator's namespace, with the key `kubeconfig`
+#     namespaces: [vision]          # the namespaces here that may use it; ["*"] for all
+#     namespace: guests             # the namespace there; default: the same name as here
+remoteClusters: {}
+
 # Durations such as 90s or 1h30m. An empty one keeps the operator's default, given beside it.
 timings:
   pollInterval: ""       # 5s: how often MLflow is read
@@ -29,8 +36,18 @@ timings:
   finishGrace: ""        # 5m: how long workers and evaluators may outlast the leader
   silentEngineAfter: ""  # 5m: when a job that nothing answers is reported
   forceDeleteAfter: ""   # never: when a pod that is stuck terminating is deleted by force
+  remoteGiveUpAfter: ""  # 5m: how long a deletion waits for another cluster that does not answer
+  watchTimeout: ""       # 30s: how often each watch is renewed, which proves that it is alive
+  leaseDuration: ""      # 15s: how long after the leader's death another replica takes over
 
 logFormat: json
+
+# See docs/monitoring.md. `monitor` and `alerts` need the Prometheus operator's CRDs.
+monitoring:
+  monitor: ""       # ServiceMonitor or PodMonitor
+  alerts: false     # a PrometheusRule
+  dashboard: false  # a ConfigMap for Grafana's sidecar
+  labels: {}        # added to those three
 
 # Turn off if the CRD is installed by other means, or by another release of this chart.
 installCrd: true

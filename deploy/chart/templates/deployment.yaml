@@ -1,6 +1,12 @@
 {{- $name := include "trainingrun.name" . }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $clusters := dict }}
+{{- range $cluster, $entry := .Values.remoteClusters }}
+{{- $path := printf "/etc/trainingrun/clusters/%s/kubeconfig" $cluster }}
+{{- $_ := set $clusters $cluster (set (omit $entry "secretName") "kubeconfig" $path) }}
+{{- end }}
 {{- $settings := dict
+  "CLUSTERS" $clusters
   "AGENT_IMAGE" $image
   "LEASE" (printf "%s/%s" .Release.Namespace $name)
   "HEALTH_ADDRESS" "0.0.0.0:8080"
@@ -73,6 +79,25 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- if $clusters }}
+          volumeMounts:
+            - {name: clusters, mountPath: /etc/trainingrun/clusters, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        # The client library writes a kubeconfig's inline certificates to temporary files.
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        - name: clusters
+          projected:
+            sources:
+              {{- range $cluster, $entry := .Values.remoteClusters }}
+              - secret:
+                  name: {{ $entry.secretName | quote }}
+                  # A missing one holds up the runs for that cluster, and not the operator.
+                  optional: true
+                  items: [{key: kubeconfig, path: {{ printf "%s/kubeconfig" $cluster | quote }}}]
+              {{- end }}
+          {{- end }}
       {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" "affinity" }}
       {{- if $value }}
       {{ $key }}: {{- toYaml $value | nindent 8 }}
