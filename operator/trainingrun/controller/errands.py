@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from trainingrun.api.results import Problem, Reading
 from trainingrun.controller.cache import Key
@@ -45,6 +46,8 @@ class Errands:
     _running: dict[tuple[Key, str], asyncio.Task[None]] = field(default_factory=dict)
     _slots: dict[tuple[str, type], asyncio.Semaphore] = field(default_factory=dict)
 
+    _turns: WeakValueDictionary[Key, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
     def answers(self, key: Key) -> dict[str, Any]:
         return {name: answer for name, answer in self._wanted.get(key, {}).items() if answer is not None}
 
@@ -83,6 +86,13 @@ class Errands:
             del self._running[key, name]
 
     async def _try(self, key: Key, errand: Errand[object]) -> object:
+        if isinstance(errand, HandOver | Withdraw):
+            # One at a time, or a slow call could put an older spec back, which would train again.
+            async with self._turns.setdefault(key, asyncio.Lock()):
+                return await self._guarded(key, errand) if errand.key in self._wanted.get(key, {}) else None
+        return await self._guarded(key, errand)
+
+    async def _guarded(self, key: Key, errand: Errand[object]) -> object:
         try:
             async with self._slots.setdefault((key[0], type(errand)), asyncio.Semaphore(_AT_ONCE)):
                 return await self._call(key[0], errand)

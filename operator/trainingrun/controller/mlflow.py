@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 METRIC_WRITES_A_SECOND = 20
 _SECRET_REUSE = 10.0
-_SWEEP_RETRY = 30.0
-_SWEEP_TRIES = 120
+_SWEEP_RETRY = 15.0
+_SWEEP_TRIES = 240
 
 
 class Mlflow:
@@ -44,6 +44,7 @@ class Mlflow:
         self._unshown = FairSet()
         self._secrets: dict[tuple[str, str], tuple[float, dict[str, str] | None]] = {}
         self._sweeps: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._sweeps_due: set[tuple[str, str]] = set()
 
     def reading(self, key: Key, attempt: int) -> tuple[Reading | None, timedelta]:
         followed = self._followed.get(key[1])
@@ -119,13 +120,25 @@ class Mlflow:
         owner = namespace if tracking.secret_name else ""
         name = owner, f"{tracking.uri} {tracking.secret_name}"
         if tracking.uri and self._origins.allows(tracking.uri):
-            if running := self._sweeps.get(name):
-                running.cancel()
-            self._sweeps[name] = asyncio.create_task(self._sweep(namespace, tracking, delay))
+            self._sweeps_due.add(name)
+            if name not in self._sweeps:
+                self._sweeps[name] = asyncio.create_task(
+                    self._sweep_while_due(name, namespace, tracking, delay)
+                )
 
-    async def _sweep(self, namespace: str, tracking: Tracking, delay: float) -> None:
-        await self.caught_up.wait()
-        await asyncio.sleep(delay)
+    async def _sweep_while_due(
+        self, name: tuple[str, str], namespace: str, tracking: Tracking, delay: float
+    ) -> None:
+        try:
+            await self.caught_up.wait()
+            while name in self._sweeps_due:
+                await asyncio.sleep(delay)
+                self._sweeps_due.discard(name)
+                await self._sweep(namespace, tracking)
+        finally:
+            del self._sweeps[name]
+
+    async def _sweep(self, namespace: str, tracking: Tracking) -> None:
         problem: Problem | Server | None = None
         for _ in range(_SWEEP_TRIES):
             try:

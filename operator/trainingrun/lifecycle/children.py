@@ -93,6 +93,9 @@ def show_progress(turn: Turn, active: Sequence[Active], tally: str, begun: bool)
         turn.show(
             phase, stuck.status.reason or "", f"{stuck.title} is waiting: {stuck.status.message} {tally}"
         )
+    elif unread := next((each for each in active if each.status.finished), None):
+        why = tracked.message if (tracked := unread.status.condition("Tracked")) else ""
+        turn.show(phase, Reason.COLLECTING_RESULTS, f"{unread.title} waits for its results. {why} {tally}")
     else:
         titles = ", ".join(each.title for each in active[:5]) + (" and more" if len(active) > 5 else "")
         doing = f"Under way: {titles}. " if active else ""

@@ -22,13 +22,13 @@ def edit_must_wait(turn: Turn, nodes: Sequence[Node]) -> str | None:
     by_name = {node.name: node for node in nodes}
     for step in turn.status.steps:
         node, found = by_name.get(step.name), find(turn, step.run) if step.run else None
-        if found is None or step.phase in _ENDED or found.status.finished:
+        if found is None or step.phase in _ENDED or found.status.phase != Phase.RUNNING:
             continue
         # A tear-down that overlapped the next set-up would undo it.
-        if node and not node.reusable and not turn.policy.suspend:
+        if node and not node.reusable:
             return f"step {step.name}"
         replaced = node is None or node.hash != step.hash
-        if replaced and found.status.phase == Phase.RUNNING and turn.policy.update_policy == "Wait":
+        if replaced and turn.policy.update_policy == "Wait":
             return f"step {step.name}"
     return None
 
@@ -68,7 +68,7 @@ def advance(turn: Turn, nodes: Sequence[Node], may_start: bool) -> bool:
     """Follow and start steps. Returns whether all have ended."""
     steps = {step.name: step for step in turn.status.steps}
     active: list[Active] = []
-    untouched = all(step.run is None for step in steps.values())
+    untouched = turn.status.attempt == 1 and all(step.run is None for step in steps.values())
     for node in nodes:
         step = steps[node.name]
         if step.phase == Phase.SUCCEEDED and step.settings != node.settings:

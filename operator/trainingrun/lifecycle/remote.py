@@ -55,6 +55,8 @@ def mirror(turn: Turn) -> None:
     answer = turn.ask(_errand(turn, remote))
     if isinstance(answer, Status):
         return _copy(turn, remote, answer)
+    if status.finished and not turn.edited and status.reason != Reason.INVALID_SPEC:
+        return None  # only its late results are still asked for
     if isinstance(answer, Problem):
         phase = Phase.RUNNING if status.phase == Phase.RUNNING else Phase.PENDING
         turn.show(phase, answer.reason, answer.message)

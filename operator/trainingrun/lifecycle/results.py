@@ -110,7 +110,8 @@ def collect_late(turn: Turn) -> None:
     if any(isinstance(errand, Collect) for errand in turn.errands):
         return
     logging = any(pod.trainer.running and not pod.gone for pod in turn.seen.pods)
-    if not logging and turn.now < current.outcome.time + LATE_RESULTS:
+    awaited = turn.run.child and current.outcome.reason == Reason.COMPLETED
+    if not logging and (awaited or turn.now < current.outcome.time + LATE_RESULTS):
         collect(turn)
 
 
