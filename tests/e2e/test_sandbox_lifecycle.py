@@ -70,10 +70,7 @@ class Desk:
         ]
 
     def leftovers(self) -> list[object]:
-        folders = [
-            path for path in self.temporary.iterdir() if path.name.startswith(("pods-", "trainingrun-"))
-        ]
-        return [process.info["cmdline"] for process in self.processes()] + folders
+        return [process.info["cmdline"] for process in self.processes()] + list(self.temporary.iterdir())
 
 
 @pytest.fixture

@@ -82,10 +82,12 @@ class Supervisor:
             self._end("the command that started the sandbox has ended")
 
     def _spawn(self, program: Program) -> None:
+        # Servers are killed, so their temporary files must lie where the sandbox deletes them.
+        temporary = {"TMPDIR": str(self._layout.pods.readlink())}
         with self._layout.log(program.name).open("ab") as log:
             process = subprocess.Popen(
                 program.command,
-                env=os.environ | QUIET | program.env,
+                env=os.environ | QUIET | temporary | program.env,
                 cwd=self._layout.data,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
