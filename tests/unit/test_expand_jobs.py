@@ -231,6 +231,12 @@ def test_a_pod_template_merges_maps_and_named_lists_and_replaces_the_rest():
     assert merged["resources"] == {"limits": {"memory": "1Gi", "cpu": "0.5"}}
 
 
+def test_a_pod_templates_env_from_keeps_the_runs_credentials():
+    over = {"name": "trainer", "envFrom": [{"configMapRef": {"name": "settings"}}]}
+    merged = trainer(credentials=[{"secretName": "aws"}], podTemplate={"spec": {"containers": [over]}})
+    assert merged["envFrom"] == [{"secretRef": {"name": "aws"}}, *over["envFrom"]]
+
+
 def test_colocation_and_spread_add_to_the_users_affinity():
     placement = {
         "colocate": {"group": "g", "topologyKey": "zone"},

@@ -113,7 +113,7 @@ def test_back_off_doubles_up_to_five_minutes():
         delays.append(world.settle().wake_after.total_seconds())
         world.wait(delays[-1])
     assert delays == [10, 20, 40, 80, 160, 300, 300]
-    assert "All 7 retries of retry.maxFailures are used" in world.train().finish(1)["message"]
+    assert "No retry is left (retry.maxFailures is 7)" in world.train().finish(1)["message"]
 
 
 def test_time_in_a_queue_counts_for_nothing_and_preemption_is_free():

@@ -16,6 +16,8 @@ def merge(base: Any, over: Any, field: str = "") -> Any:
         if field == "env" and "name" in over and over.keys() & {"value", "valueFrom"}:
             return over  # a variable has one source
         return base | {key: merge(base.get(key), value, key) for key, value in over.items()}
+    if field == "envFrom" and isinstance(base, list) and isinstance(over, list) and over:
+        return [*(item for item in base if item not in over), *over]  # each is named by what it refers to
     key = _KEYS.get(field, "name")
     if base and over and _named(base, key) and _named(over, key):
         merged = {item[key]: item for item in base}

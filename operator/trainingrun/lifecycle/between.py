@@ -59,7 +59,7 @@ def _stands(turn: Turn, outcome: Outcome) -> bool:
         used, allowed, field = _budget(turn, outcome)
         if used <= allowed:
             return _backing_off(turn, outcome, used, allowed)
-        spent = f" All {allowed} retries of retry.{field} are used." if allowed else ""
+        spent = f" No retry is left (retry.{field} is {allowed})." if allowed else ""
         outcome = outcome.but(final=True, message=outcome.message + spent)
         turn.note(outcome=outcome)
     turn.show(Phase.FAILED, outcome.reason, outcome.message)
