@@ -59,7 +59,7 @@ def test_an_upgrade_and_the_loss_of_the_leader_disturb_no_training(ns):
             "trainingrun",
             ROOT / "deploy/chart",
             "--namespace=trainingrun",
-            "--reuse-values",
+            "--reset-then-reuse-values",
             "--wait",
         ),
         f"--set=podAnnotations.test={ns.name}",
