@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from harness import ROOT
 from harness.cluster import TIMINGS
 from trainingrun.api.crd import crd
 from trainingrun.controller.permissions import CLUSTER_RULES, LEASE_RULES, NAMESPACED_RULES
+from trainingrun.controller.settings import read_config
 from trainingrun.sandbox.tools import ensure_tools
 
 CHART = ROOT / "deploy/chart"
@@ -122,6 +124,53 @@ def test_values_become_the_operator_s_settings():
     }
 
 
+def test_every_timing_reaches_the_operator():
+    names = yaml.safe_load((CHART / "values.yaml").read_text())["timings"]
+    config = read_config(settings(render(timings=dict.fromkeys(names, "77s"))))
+    assert [value.seconds for value in vars(config).values() if isinstance(value, timedelta)] == [77] * len(
+        names
+    )
+
+
+def test_a_remote_cluster_s_kubeconfig_is_mounted_where_the_operator_looks():
+    clusters = {
+        "cloud": {"secretName": "cloud-keys", "namespaces": ["vision"], "namespace": "guests"},
+        "2024": {"secretName": "7", "namespaces": ["*"]},
+    }
+    objects = render(remoteClusters=clusters)
+    pod = only(objects, "Deployment")["spec"]["template"]["spec"]
+    folders = {mount["name"]: mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"]}
+    secrets = {
+        f"{folders[volume['name']]}/{item['path']}": source["secret"]["name"]
+        for volume in pod["volumes"]
+        for source in volume.get("projected", {}).get("sources", [])
+        for item in source["secret"]["items"]
+    }
+    read = {name: each.to_json() for name, each in read_config(settings(objects)).clusters.items()}
+    for each in read.values():
+        each["secretName"] = secrets[each.pop("kubeconfig")]
+    assert read == clusters
+    assert "/tmp" in folders.values()
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "key"),
+    [("ServiceMonitor", "Service", "endpoints"), ("PodMonitor", "Deployment", "podMetricsEndpoints")],
+)
+def test_a_monitor_finds_the_operator_and_the_alerts_and_dashboard_arrive_whole(kind, target, key):
+    wanted = {"monitor": kind, "alerts": True, "dashboard": True, "labels": {"release": "prom"}}
+    objects = render(monitoring=wanted)
+    monitor, rule, dashboard = (only(objects, each) for each in (kind, "PrometheusRule", "ConfigMap"))
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items()
+        <= only(objects, target)["metadata"]["labels"].items()
+    )
+    assert monitor["spec"][key][0]["port"] == only(objects, "Service")["spec"]["ports"][0]["name"]
+    assert rule["spec"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    assert dashboard["data"] == {"trainingrun.json": (CHART / "monitoring/dashboard.json").read_text()}
+    assert {each["metadata"]["labels"]["release"] for each in (monitor, rule, dashboard)} == {"prom"}
+
+
 def test_the_kubelet_cluster_has_the_timings_that_the_tests_expect():
     values = yaml.safe_load((ROOT / "hack/kubelet/values.yaml").read_text())
     assert TIMINGS.items() <= settings(render(**values)).items()
@@ -133,6 +182,9 @@ def test_the_kubelet_cluster_has_the_timings_that_the_tests_expect():
         ({"namespace": ["a"]}, "namespace"),
         ({"namespaces": ["a,b"]}, "/namespaces/0"),
         ({"mlflowOrigins": ["mlflow:5000"]}, "/mlflowOrigins/0"),
+        ({"remoteClusters": {"cloud": {"secretName": "a"}}}, "namespaces"),
+        ({"remoteClusters": {"../up": {"secretName": "a", "namespaces": ["*"]}}}, "../up"),
+        ({"monitoring": {"monitor": "Probe"}}, "/monitoring/monitor"),
         ({"timings": {"backoff": "soon"}}, "/timings/backoff"),
         ({"defaults": {"storage": {"uri": "gs://bucket"}}}, "/defaults/storage/uri"),
     ],
