@@ -35,6 +35,7 @@ SCRIPTS = {
     "torchrun": 'exec python -m torch.distributed.run "$@"',
     "mlflow": 'exec python -m mlflow "$@"',
     "pip": 'exec python -m pip "$@"',
+    "uvicorn": 'exec python -m uvicorn "$@"',
 }
 
 
