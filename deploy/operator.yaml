@@ -35,6 +35,15 @@ rules:
     - namespaces
     verbs:
     - get
+  - apiGroups:
+    - apiextensions.k8s.io
+    resourceNames:
+    - pytorchjobs.kubeflow.org
+    - tfjobs.kubeflow.org
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - watch
 ---
 # Source: trainingrun/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -98,6 +98,15 @@ cluster:
   - get
   resourceNames:
   - kube-system
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - watch
+  resourceNames:
+  - pytorchjobs.kubeflow.org
+  - tfjobs.kubeflow.org
 lease:
 - apiGroups:
   - coordination.k8s.io

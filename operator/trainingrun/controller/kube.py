@@ -41,6 +41,7 @@ SERVICES = Kind("v1", "Service", "services")
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
 NAMESPACES = Kind("v1", "Namespace", "namespaces")
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
+DEFINITIONS = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 WORKLOADS = [Kind(f"kueue.x-k8s.io/{version}", "Workload", "workloads") for version in ("v1beta2", "v1beta1")]
 JOBS = {
     "Job": Kind("batch/v1", "Job", "jobs"),

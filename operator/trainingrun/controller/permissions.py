@@ -24,9 +24,11 @@ NAMESPACED_RULES = [
     _rule("", "events", "list watch create"),
 ]
 
-# Always cluster-wide: naming the cluster in MLflow tags.
+# Always cluster-wide: naming the cluster in MLflow tags, and noticing that Kubeflow is installed.
 CLUSTER_RULES = [
     _rule("", "namespaces", "get") | {"resourceNames": ["kube-system"]},
+    _rule("apiextensions.k8s.io", "customresourcedefinitions", "watch")
+    | {"resourceNames": ["pytorchjobs.kubeflow.org", "tfjobs.kubeflow.org"]},
 ]
 
 # In the operator's own namespace.

@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from trainingrun.api.base import Obj
-from trainingrun.controller.kube import ApiError, Kind, Kube, items
+from trainingrun.controller.kube import DEFINITIONS, ApiError, Kind, Kube, items
 
 log = logging.getLogger(__name__)
 
 PAGE = 500
-# How often to look for a kind that the cluster does not serve, and to retry after an error.
+# How often to look for a missing kind if its CRD cannot be watched, and to retry after an error.
 _ABSENT_PAUSE = 5.0
 _ERROR_PAUSE = 1.0
 _SLACK = 5.0
@@ -53,13 +53,14 @@ class Watch:
                 if error.code == 404:
                     version = None
                     self._absent()
+                    await self._wait_for_definition()
                 elif error.code == 410 or "Too large resource version" in error.message:
                     version = None
                     continue
                 elif not complained:
                     complained = True
                     log.warning("Watching %s failed, and is tried again: %s", self.kind.plural, error)
-                await asyncio.sleep(_ABSENT_PAUSE if error.code == 404 else _ERROR_PAUSE)
+                await asyncio.sleep(_ERROR_PAUSE)
             except Exception:
                 log.exception("Watching %s failed, and starts again", self.kind.plural)
                 version = None
@@ -70,6 +71,24 @@ class Watch:
         self.on_served(False)
         self.listing()(set())
         self.synced.set()
+
+    async def _wait_for_definition(self) -> None:
+        query = {
+            "fieldSelector": f"metadata.name={self.kind.plural}.{self.kind.api_version.partition('/')[0]}",
+            "watch": "true",
+            "resourceVersion": "0",
+            "timeoutSeconds": str(int(self.timeout)),
+        }
+        try:
+            while True:
+                async with self.kube.open(
+                    "GET", DEFINITIONS.path(), query, timeout=self.timeout + _SLACK
+                ) as stream:
+                    self.heard = time.monotonic()
+                    if await stream.content.read(1):
+                        return
+        except ApiError:
+            await asyncio.sleep(_ABSENT_PAUSE)
 
     async def _list(self) -> str:
         listed, uids = self.listing(), set()
