@@ -43,16 +43,14 @@ def test_the_cascade_draws_the_digit_that_the_caption_names(ns, short, kept, sha
     assert trainer["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert {"name": "TRAININGRUN_INPUT_SHARDS", "value": example.spec["inputs"][0]["uri"]} in trainer["env"]
 
+    run_id = status["tracking"]["runId"]
+    live = [each.get("tracking", {}) for each in run.statuses() if each["reason"] == "Training"]
     for loss in ("base_loss", "super_resolution_loss"):
-        live = [
-            float(each["tracking"]["metrics"][loss])
-            for each in run.statuses()
-            if each["reason"] == "Training" and loss in each.get("tracking", {}).get("metrics", {})
-        ]
-        assert live, f"{loss} was not in the status during training"
-        assert metrics(run)[loss] < live[0]
+        assert any(loss in each.get("metrics", {}) for each in live)
+        history = home.mlflow.get("metrics/get-history", run_id=run_id, metric_key=loss)["metrics"]
+        assert metrics(run)[loss] < max(point["value"] for point in history) / 2
 
-    logged = home.mlflow.get("artifacts/list", run_id=status["tracking"]["runId"], path="samples")
+    logged = home.mlflow.get("artifacts/list", run_id=run_id, path="samples")
     assert f"samples/step-{example.spec['parameters']['steps']:06}.png" in [
         f["path"] for f in logged["files"]
     ]
