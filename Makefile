@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: bench-transfer help demo examples manifests setup test test-kubelet lint
+.PHONY: bench chaos bench-transfer help demo examples manifests setup test test-kubelet kind lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -36,6 +36,9 @@ test: .venv/.dev ## Run the tests, end-to-end ones on the sandbox
 test-kubelet: .venv/.dev ## Run the end-to-end tests on real kubelets (Linux, root)
 	hack/kubelet-cluster.sh with $(BIN)/pytest -n $(JOBS) $(or $(PYTEST_ARGS),tests/e2e)
 
+kind: .venv/.dev ## Run them on kind, with the real images and Kubeflow's controller (Docker; unproven)
+	hack/kind.sh with $(BIN)/pytest -n $(JOBS) $(or $(PYTEST_ARGS),tests/e2e)
+
 examples: .venv/.examples ## Run the five examples and check their results; SHORT=1 trains less
 	$(BIN)/pytest -n 2 -v tests/examples $(if $(SHORT),--short) --timeout=3600 $(PYTEST_ARGS)
 
@@ -44,6 +47,12 @@ lint: .venv/.dev ## Check style, types and the import contract
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/.dev ## Measure the operator beside a bare client and ordinary kopf; SECTIONS=, SCALE=
+	$(BIN)/python benchmarks/bench.py $(SECTIONS) $(if $(SCALE),--scale $(SCALE))
+
+chaos: .venv/.dev ## Soak 200 runs in outages, on five SEEDS; SHORT=1 takes a minute
+	$(BIN)/python benchmarks/chaos.py $(if $(SHORT),--short $(SEEDS),$(or $(SEEDS),1 2 3 4 5))
 
 bench-transfer: .venv/.dev ## Time the agent's transfers beside rclone's
 	$(BIN)/python benchmarks/transfer.py

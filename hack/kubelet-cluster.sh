@@ -10,12 +10,8 @@
 # Every component shares one administrator's token, so it is for tests only.
 set -euo pipefail
 ROOT=$(realpath "$(dirname "$0")/..")
-HERE=$ROOT/hack/kubelet PYTHON=$ROOT/.venv/bin/python
-# shellcheck source=hack/kubelet/common.sh
-. "$HERE/common.sh"
-
-fail() { echo "$*" >&2; exit 1; }
-step() { printf '[%3ds] %s\n' "$SECONDS" "$*"; }
+# shellcheck source=hack/test-cluster.sh
+. "$ROOT/hack/test-cluster.sh"
 
 check_machine() {
   ((EUID == 0)) || fail "Real kubelets need root. \`make test\` runs the same tests on the sandbox."
@@ -27,21 +23,6 @@ check_machine() {
   [[ -x $PYTHON ]] || fail "$PYTHON is missing: run \`make setup\`."
   [[ ! -e $S ]] || fail "$S exists: run \`down\` first, or name a new folder."
   [[ $S =~ ^[A-Za-z0-9/._-]{1,70}$ ]] || fail "$S will hold sockets: name a short path of plain characters."
-}
-
-fetch_tools() {
-  "$PYTHON" - <<'END'
-import sys
-from trainingrun.sandbox.tools import KUBERNETES_VERSION, SANDBOX_SPECS, ensure_tools
-
-specs = [*SANDBOX_SPECS, f"kubernetes-node =={KUBERNETES_VERSION}", "runc", "cni-plugins", "coredns", "jq"]
-print(ensure_tools(specs, lambda news: print(news, file=sys.stderr)))
-END
-}
-
-free_ports() {
-  "$PYTHON" -c 'import socket
-print(*[s.getsockname()[1] for s in [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]])'
 }
 
 write_credentials() {
@@ -59,14 +40,6 @@ users: [{name: admin, user: {token: "$token"}}]
 contexts: [{name: local, context: {cluster: local, user: admin}}]
 END
   chmod 600 "$S/kubeconfig"
-  cat >"$S/env" <<END
-export KUBECONFIG=$S/kubeconfig KUBECACHEDIR=$S/cache
-export PATH=${TOOLS@Q}:"\$PATH"
-export MLFLOW_TRACKING_URI=http://127.0.0.1:$MLFLOW_PORT MLFLOW_DISABLE_TELEMETRY=true DO_NOT_TRACK=1
-export AWS_ENDPOINT_URL=http://127.0.0.1:$S3_PORT AWS_DEFAULT_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true
-export AWS_ACCESS_KEY_ID=$(openssl rand -hex 10) AWS_SECRET_ACCESS_KEY=$(openssl rand -hex 20)
-export TRAININGRUN_TEST_KUBELETS=true
-END
 }
 
 start_nodes() {
@@ -91,19 +64,7 @@ start_nodes() {
       setsid unshare --fork --pid --mount-proc --uts --ipc --cgroup "$HERE/nodes.sh" host-side
   ) </dev/null &>"$S/init.log" &
   disown
-  for node in node-1 node-2; do
-    retry kubectl wait --for=condition=Ready "node/$node" --timeout=60s
-    kubectl patch node $node --subresource=status --type=merge \
-      -p '{"status": {"capacity": {"nvidia.com/gpu": "2", "arrikto.com/gpu": "4"}}}' >/dev/null
-  done
-}
-
-start_services() {
-  kubectl apply --server-side -f "$HERE/services.yaml" >/dev/null
-  for namespace in services default; do
-    kubectl create secret generic trainingrun-s3 -n $namespace >/dev/null \
-      --from-env-file=<(env | grep -E '^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY)=')
-  done
+  pretend_gpus
 }
 
 start_stand_in() {
@@ -116,22 +77,16 @@ start_stand_in() {
   on_node setsid --fork "$PYTHON" -m trainingrun.sandbox.standin --init-command=true </dev/null &>"$S/stand-in.log"
 }
 
-install_operator() {
-  kubectl create namespace trainingrun >/dev/null
-  kubectl label namespace trainingrun pod-security.kubernetes.io/enforce=restricted >/dev/null
-  helm install trainingrun "$ROOT/deploy/chart" -n trainingrun -f "$HERE/values.yaml" --wait --timeout 4m >/dev/null ||
-    { kubectl logs -n trainingrun -l app.kubernetes.io/name=trainingrun --tail=30; return 1; }
-}
-
 up() {
   check_machine
-  TOOLS=$(fetch_tools)
+  TOOLS=$(fetch_tools 'kubernetes-node =={}' runc cni-plugins coredns jq)
   read -r API_PORT MLFLOW_PORT S3_PORT < <(free_ports)
   umask 022
   mkdir -p "$S/signals"
   chmod 700 "$S"
   touch "$S/cgroups"
   write_credentials
+  write_env
   # shellcheck source=/dev/null
   . "$S/env"
   # Containers see the source read-only, and would each compile it again.
@@ -143,10 +98,7 @@ up() {
   start_stand_in
   step "Installing the operator with Helm"
   install_operator
-  kubectl wait -n services --for=condition=Ready pod --all --timeout=4m >/dev/null
-  retry busybox wget -q -Y off -O- "$MLFLOW_TRACKING_URI/health"
-  retry "$PYTHON" -c 'import boto3; boto3.client("s3").create_bucket(Bucket="trainingrun")'
-  step "Ready: . $S/env"
+  wait_for_services
 }
 
 init_pid() { # the cluster's pid 1, found through our own cgroup so that a stale pid is never used
@@ -169,15 +121,9 @@ down() {
   rm -rf --one-file-system "$S"
 }
 
-case ${1:-}:$# in
-  up:2 | down:2) S=$(realpath -m "$2"); "$1" ;;
-  exec:[3-9] | exec:[1-9][0-9]) S=$(realpath "$2"); on_node "${@:3}" ;;
-  with:[2-9] | with:[1-9][0-9])
-    S=$(mktemp -u "${TMPDIR:-/tmp}/trun-XXXXXX")
-    trap 'trap "" INT TERM HUP; down' EXIT
-    trap 'exit 130' INT TERM HUP
-    (up)
-    TRAININGRUN_TEST_CLUSTER=$S "${@:2}"
-    ;;
-  *) sed -n '2,10s/^# \?//p' "$0"; exit 2 ;;
-esac
+if [[ ${1:-} == exec ]] && (($# > 2)); then
+  S=$(realpath "$2")
+  on_node "${@:3}"
+else
+  main "$@"
+fi

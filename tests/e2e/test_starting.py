@@ -82,6 +82,8 @@ def test_a_quota_that_wants_requests_is_explained_and_adding_them_starts_the_run
 
 @pytest.mark.case(15)
 def test_an_injected_init_image_is_named_with_who_added_it(ns):
+    if ns.cluster.is_kind:
+        pytest.skip("only the stand-in takes its init image from a namespace")
     annotations = {"standin.trainingrun.dev/init-image": "127.0.0.1:1/alpine:3.10"}
     ns.cluster.kube.patch("namespaces", ns.name, {"metadata": {"annotations": annotations}})
     run = ns.shell("forever", nodes=2, engine="TrainingOperator")

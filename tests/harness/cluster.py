@@ -40,6 +40,7 @@ class Cluster:
         self.kube = Kube(Path(self.env["KUBECONFIG"]))
         self.mlflow = Mlflow(self.env["MLFLOW_TRACKING_URI"])
         self.has_kubelets = has_kubelets(directory)
+        self.is_kind = "TRAININGRUN_TEST_KIND" in self.env
 
     @cached_property
     def defaults(self) -> Object:
@@ -84,8 +85,12 @@ class Cluster:
     def kill_container(self, pod: Object) -> None:
         """SIGKILL a pod's first container, on real kubelets."""
         container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
-        socket = self.directory / pod["spec"]["nodeName"] / "containerd.sock"
-        self.command("ctr", "-a", socket, "-n", "k8s.io", "task", "kill", "--signal=SIGKILL", container)
+        node = pod["spec"]["nodeName"]
+        ctr = ["ctr", "-a", self.directory / node / "containerd.sock"]
+        if self.is_kind:
+            provider = self.kube.get("nodes", node)["spec"]["providerID"]
+            ctr = ["docker", "exec", provider.rpartition("/")[2], "ctr"]
+        self.command(*ctr, "-n", "k8s.io", "task", "kill", "--signal=SIGKILL", container)
 
     def operator_log(self) -> str:
         if self.has_kubelets:

@@ -1,0 +1,23 @@
+name: test
+on:
+  push: {branches: [main]}
+  pull_request:
+permissions: {contents: read}
+concurrency: {group: "test-${{ github.ref }}", cancel-in-progress: true}
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.11"}
+      - name: Make room for PyTorch and TensorFlow
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Install promtool, for the tests of the alerts
+        run: sudo apt-get update && sudo apt-get install -y --no-install-recommends promtool
+      - run: make lint
+      - run: shellcheck -x hack/*.sh hack/kubelet/*.sh
+      - run: make test
