@@ -102,11 +102,12 @@ up() {
 }
 
 init_pid() { # the cluster's pid 1, found through our own cgroup so that a stale pid is never used
+  # In a trap, a bare `return` would give the status of whatever failed before it.
   local pid
   while read -r pid; do
     # It is the only one that is pid 1 exactly one namespace below ours.
     awk -v depth="$(awk '/^NSpid:/ {print NF}' /proc/self/status)" \
-      '/^NSpid:/ {exit !(NF == depth + 1 && $NF == 1)}' "/proc/$pid/status" 2>/dev/null && echo "$pid" && return
+      '/^NSpid:/ {exit !(NF == depth + 1 && $NF == 1)}' "/proc/$pid/status" 2>/dev/null && echo "$pid" && return 0
   done <"$(head -1 "$S/cgroups")/cgroup.procs"
   return 1
 }

@@ -4,7 +4,7 @@
 retry() { # COMMAND...: for up to three minutes
   local end=$((SECONDS + 180))
   until "$@" &>/dev/null; do
-    ((SECONDS < end)) || { echo "timed out: $*" >&2; "$@"; return; }
+    ((SECONDS < end)) || { echo "timed out: $*" >&2; "$@"; return $?; }
     sleep 0.5
   done
 }
