@@ -231,3 +231,17 @@ def test_the_python_guide_runs_as_printed(ns):
     [run] = ns.list("trainingruns")
     assert run["status"]["phase"] == "Succeeded"
     assert out.splitlines()[-1].startswith(str(float(run["status"]["tracking"]["metrics"]["loss"])))
+
+
+def test_a_pipeline_is_followed_step_by_step_to_the_step_that_fails(ns, cli):
+    steps = [
+        {"name": "load", "command": ["echo", "loaded"]},
+        {"name": "train", "after": ["load"]},
+        {"name": "test", "after": ["train"]},
+    ]
+    out, _ = cli("submit", "-", "--logs", stdin=manifest("echo no room; exit 3", steps=steps), status=1)
+    assert out.splitlines()[1:] == ["[load/master-0] loaded", "[train/master-0] no room"]
+    assert "run/test Skipped: Step train did not succeed." in cli("watch", "run", status=1)[0]
+    described, _ = cli("describe", "run")
+    assert re.search(r"train +Failed +TrainerFailed +run-train-", described)
+    assert "exit code 3" in described

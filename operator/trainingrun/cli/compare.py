@@ -12,7 +12,7 @@ from trainingrun.api.base import Obj, scalar_text
 from trainingrun.cli import cluster as clusters
 from trainingrun.cli import writer
 from trainingrun.cli.errors import CliError
-from trainingrun.cli.runs import Run, get_run
+from trainingrun.cli.runs import Run, get_run, with_children
 from trainingrun.cli.text import headings, one_line, say, short_number, table
 
 # With more runs than this, each gets a row instead.
@@ -23,7 +23,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser = commands.add_parser(
         "compare", description="Show runs' parameters and latest metrics side by side."
     )
-    parser.add_argument("names", nargs="*", metavar="RUN", type=clusters.run_name, help="default: all")
+    parser.add_argument(
+        "names", nargs="*", metavar="RUN", type=clusters.run_name, help="default: all. One sweep: its trials"
+    )
     parser.add_argument("-l", "--selector", help="the runs with these labels, like team=vision")
     parser.add_argument("--sort-by", metavar="METRIC", help="highest first")
     parser.add_argument("--ascending", action="store_true", help="with --sort-by: lowest first")
@@ -36,7 +38,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 def _run(args: argparse.Namespace) -> int:
     cluster = clusters.connect(args)
     runs = [get_run(cluster, name) for name in dict.fromkeys(args.names)]
-    if args.selector or not runs:
+    if len(runs) == 1 and not args.selector and "sweep" in runs[0].spec:
+        runs = _trials(with_children(cluster, runs[0]))
+    elif args.selector or not runs:
         found = map(Run, cluster.items(clusters.runs_path(cluster.namespace), labelSelector=args.selector))
         runs += [run for run in found if run.name not in args.names]
     if not runs:
@@ -54,6 +58,16 @@ def _run(args: argparse.Namespace) -> int:
     else:
         print(*_side_by_side(runs, records, args.all), sep="\n")
     return 0
+
+
+def _trials(sweep: Run) -> list[Run]:
+    """Best first. Only a trial that succeeded can be the best."""
+    if not (trials := list(sweep.children)):
+        raise CliError(f"the sweep {sweep.name!r} has no trials to compare. {sweep.explanation}")
+    objective = sweep.spec["sweep"]["objective"]
+    if any(objective["metric"] in trial.metrics for trial in trials):
+        trials = _sorted(trials, objective["metric"], objective.get("direction") == "Minimize")
+    return sorted(trials, key=lambda trial: trial.exit_status)
 
 
 def _sorted(runs: list[Run], metric: str, ascending: bool) -> list[Run]:

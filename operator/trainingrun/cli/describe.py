@@ -8,7 +8,8 @@ from trainingrun.api.base import scalar_text
 from trainingrun.cli import cluster as clusters
 from trainingrun.cli import writer
 from trainingrun.cli.cluster import ApiError, Cluster
-from trainingrun.cli.runs import Pod, Run, get_run, pod_table, visible_pods
+from trainingrun.cli.parts import part_table, parts
+from trainingrun.cli.runs import Pod, Run, get_run, pod_table, visible_pods, with_children
 from trainingrun.cli.text import (
     Cell,
     age,
@@ -24,6 +25,9 @@ from trainingrun.cli.text import (
 
 _MOST_PODS = 20
 _MOST_EVENTS = 12
+_MOST_STEPS = 64
+_MOST_TRIALS = 20
+_MOST_TROUBLES = 3
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -42,10 +46,14 @@ def _run(args: argparse.Namespace) -> int:
     if args.output:
         writer.show(run.body, args.output)
         return 0
-    pods = visible_pods(cluster, run)
+    run = with_children(cluster, run)
+    pods = without_successes(run, visible_pods(cluster, run))
+    steps = part_table(run, _MOST_TRIALS if run.status.sweep else _MOST_STEPS, "  ", with_names=True)
     title = [Cell(f"{cluster.namespace}/{run.name}", "bold"), run.phase, run.status.reason]
     blocks = [
         [*table([title]), *wrapped(run.explanation), *_tracking_trouble(run)],
+        _section("Trials" if run.status.sweep else "Steps", steps),
+        *_troubled_parts(cluster, run),
         failure_lines(run),
         table([*_facts(run), *result_rows(run)]),
         _section("Parameters", table([[k, scalar_text(v)] for k, v in _parameters(run).items()], "  ")),
@@ -58,8 +66,26 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
+def without_successes(run: Run, pods: list[Pod]) -> list[Pod]:
+    """The pods of steps and trials that succeeded would crowd out those that matter."""
+    done = {child.part for child in run.children if child.status.phase == "Succeeded"}
+    return [pod for pod in pods if pod.part not in done]
+
+
+def _troubled_parts(cluster: Cluster, run: Run) -> list[list[str]]:
+    blocks = []
+    for part in sorted((p for p in parts(run) if p.troubled), key=lambda p: p.ended)[:_MOST_TROUBLES]:
+        lines = wrapped(part.message, "  ") if part.message and part.message not in run.explanation else []
+        if part.run:
+            lines.append(f"  More: trainingrun describe {part.run.name} -n {cluster.namespace}")
+        blocks.append(_section(one_line(f"{part.name} {'failed' if part.ended else 'waits'}"), lines))
+    return blocks
+
+
 def failure_lines(run: Run) -> list[str]:
-    if (failure := run.status.failure) is None:
+    # A sweep keeps no evidence of its own, and a pipeline none until it ends.
+    evidence = (part.run.status.failure for part in parts(run) if part.troubled and part.run)
+    if (failure := run.status.failure or next(filter(None, evidence), None)) is None:
         return []
     facts = {
         "pod": failure.pod,
@@ -76,7 +102,9 @@ def failure_lines(run: Run) -> list[str]:
 def result_rows(run: Run) -> list[list[object]]:
     status = run.status
     alias = f" (@{status.model.alias})" if status.model and status.model.alias else ""
+    best = status.sweep.best if status.sweep else None
     rows = {
+        "Best trial": best and " ".join([best.run, *(f"{k}={v}" for k, v in best.parameters.items())]),
         "MLflow": status.tracking and status.tracking.url,
         "Output": status.output and status.output.files is not None and status.output.uri,
         "Model": status.model and f"{status.model.name}/{status.model.version}{alias}",
@@ -101,12 +129,14 @@ def _parameters(run: Run) -> dict[str, str | float | bool]:
 
 def _facts(run: Run) -> list[list[object]]:
     status = run.status
-    counts = f"failures {status.failures}, disruptions {status.disruptions}"
+    # Only children are retried, so a parent's counts are always 0.
+    counts = "" if status.composition else f" (failures {status.failures}, disruptions {status.disruptions})"
     ended = f", ended {age(status.completion_time)} ago" if status.completion_time else ""
     rows = {
         "Image": run.spec.get("image"),
+        "Cluster": status.remote and f"{status.remote.cluster}, as TrainingRun {status.remote.name}",
         "Job": status.job and f"{status.job.kind} {status.job.name}",
-        "Attempt": status.attempt and f"{status.attempt}, of revision {status.revision} ({counts})",
+        "Attempt": status.attempt and f"{status.attempt}, of revision {status.revision}{counts}",
         "Duration": run.duration and f"{run.duration}{ended}",
         "GPU time": status.gpu_seconds and span(status.gpu_seconds),
     }

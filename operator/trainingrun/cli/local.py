@@ -19,6 +19,7 @@ from trainingrun.cli.applying import apply_run
 from trainingrun.cli.cluster import Cluster
 from trainingrun.cli.errors import CliError
 from trainingrun.cli.local_follow import Follower
+from trainingrun.cli.runs import Run, with_children
 from trainingrun.cli.sandbox import Progress
 from trainingrun.cli.text import printable
 from trainingrun.sandbox import SandboxError, control
@@ -33,7 +34,12 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     )
     parser.add_argument("--local", action="store_true", help="required; for a real cluster, use `submit`")
     files.add_arguments(parser)
-    parser.add_argument("--output", type=Path, metavar="DIR", help="save each run's output in DIR/NAME")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="save each run's output in DIR/NAME, and a step's in DIR/NAME/STEP",
+    )
     parser.add_argument(
         "--hold", action="store_true", help="then keep the cluster and MLflow up until Ctrl-C"
     )
@@ -75,7 +81,8 @@ def _run(args: argparse.Namespace) -> int:
 
 def _settings(runs: list[Obj]) -> dict[str, str]:
     """Whoever runs the command is the administrator, so the servers that they name are allowed."""
-    uris = [urlsplit((run["spec"].get("tracking") or {}).get("uri") or "") for run in runs]
+    specs = [spec for run in runs for spec in (run["spec"], *(run["spec"].get("steps") or []))]
+    uris = [urlsplit((spec.get("tracking") or {}).get("uri") or "") for spec in specs]
     origins = [f"{uri.scheme}://{uri.netloc}" for uri in uris if uri.netloc]
     return {
         "TRAININGRUN_MLFLOW_ORIGINS": ",".join(["http://127.0.0.1:*", *origins]),
@@ -118,9 +125,22 @@ class _Local:
         return needed
 
     def save(self, run: Obj, folder: Path) -> bool:
+        target = folder.absolute() / run["metadata"]["name"]
+        if run["status"].get("steps"):
+            # Also after a failure, as the earlier steps' work would go with the cluster.
+            steps = with_children(self.cluster.within(_namespace(run)), Run(run)).children
+            pulled = [
+                self._pull(output.uri, target / step.part)
+                for step in steps
+                if step.status.phase == "Succeeded" and (output := step.status.output) and output.files
+            ]
+            return all(pulled)
         if run["status"]["phase"] != "Succeeded" or not (uri := run["status"].get("output", {}).get("uri")):
             return False
-        pull = ["model", "pull", uri, str(folder.absolute() / run["metadata"]["name"])]
+        return self._pull(uri, target)
+
+    def _pull(self, uri: str, target: Path) -> bool:
+        pull = ["model", "pull", uri, str(target)]
         return (
             subprocess.run([sys.executable, "-P", "-m", "trainingrun", *pull], env=self.env).returncode == 0
         )

@@ -9,6 +9,7 @@ from contextlib import suppress
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.cli.cluster import ApiError, Cluster, runs_path
+from trainingrun.cli.runs import Run, with_children
 from trainingrun.cli.text import one_line, printable
 
 # On a real cluster somebody may come and fix these. Here nobody will.
@@ -42,14 +43,19 @@ class Follower:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             runs = [self._cluster.get(path) for path in paths]
-            unfinished = [run for run in runs if run["status"].get("phase") not in ("Succeeded", "Failed")]
-            for run in runs:
+            # Children come first, so that a parent has the last word.
+            everyone = [each for run in runs for each in (*self._children(run), run)]
+            unfinished = [
+                run for run in everyone if run["status"].get("phase") not in ("Succeeded", "Failed")
+            ]
+            for run in everyone:
                 self._follow_logs(run)
             if not unfinished:
                 for thread in self._logs.values():
                     thread.join(1)
-            for run in runs:
+            for run in everyone:
                 self._describe(run)
+            # A parent shows the reason of its stuck child, also while another child trains.
             if any(run["status"].get("reason") not in STUCK for run in unfinished):
                 deadline = time.monotonic() + PATIENCE_SECONDS
             elif not unfinished:
@@ -58,6 +64,10 @@ class Follower:
                 self._progress(f"Giving up: nothing could start for {PATIENCE_SECONDS} seconds")
                 return runs
             time.sleep(0.5)
+
+    def _children(self, run: Obj) -> list[Obj]:
+        home = self._cluster.within(run["metadata"]["namespace"])
+        return [child.body for child in with_children(home, Run(run)).children]
 
     def _is_news(self, run: Obj, topic: str, text: str) -> bool:
         key = run["metadata"]["uid"], topic
@@ -76,12 +86,19 @@ class Follower:
         if self._is_news(run, "state", state):
             self._progress(one_line(f"{name}: {state}"))
         job = status.get("job", {})
-        if status.get("reason") == "Training" and self._is_news(run, "job", job.get("name", "")):
+        if (
+            status.get("reason") == "Training"
+            and not Run(run).part
+            and self._is_news(run, "job", job.get("name", ""))
+        ):
             namespace = run["metadata"]["namespace"]
             words = ["get", f"{job['kind'].lower()},pod", *["-n", namespace] * (namespace != "default")]
             print(f"\n$ kubectl {' '.join(words)}\n{self._kubectl(*words)}\n", flush=True)
 
     def _follow_logs(self, run: Obj) -> None:
+        # One last look at a run that has ended, so that a long sweep does not list every trial's pods for ever.
+        if Run(run).settled and not self._is_news(run, "logs", "ended"):
+            return
         pods = f"/api/v1/namespaces/{run['metadata']['namespace']}/pods"
         for pod in self._cluster.items(pods, labelSelector=f"{names.LABEL_UID}={run['metadata']['uid']}"):
             if pod["status"]["phase"] != "Pending" and (uid := pod["metadata"]["uid"]) not in self._logs:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from trainingrun.cli import cluster as clusters
 from trainingrun.cli.cluster import ApiError, Cluster
 from trainingrun.cli.errors import CliError
-from trainingrun.cli.runs import Pod, Run, follow, get_pods, get_run
+from trainingrun.cli.runs import Pod, Run, follow, get_pods, get_run, with_children
 from trainingrun.cli.text import paint, printable, say
 
 MAX_STREAMS = 200
@@ -35,7 +35,7 @@ class Choice:
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser(
         "logs",
-        description="Print the trainer's log from every pod, and that of any step before it that failed.",
+        description="Print the trainer's log from every pod, step and trial, and that of any container that failed.",
     )
     parser.add_argument("name", metavar="RUN", type=clusters.run_name)
     parser.add_argument(
@@ -63,13 +63,14 @@ def _run(args: argparse.Namespace) -> int:
 
 def print_logs(cluster: Cluster, run: Run, choice: Choice) -> Run:
     """Returns the run as it was last seen."""
+    run = with_children(cluster, run)
     logs, pods = _Logs(cluster, choice), get_pods(cluster, run)
     _check(choice, pods)
-    logs.print_lost_failure(run, pods)
+    logs.print_what_no_pod_has(run, pods)
     if choice.follow:
         state = None
         for run, pods in follow(cluster, run):  # noqa: B020
-            logs.print_lost_failure(run, pods)
+            logs.print_what_no_pod_has(run, pods)
             if run.seen and state != (state := (run.status.reason, run.status.attempt)) and not run.settled:
                 say(f"--- {run.status.reason}: {run.explanation}")
             logs.start(pods)
@@ -79,10 +80,9 @@ def print_logs(cluster: Cluster, run: Run, choice: Choice) -> Run:
         logs.copy(source, follow=False)
     if choice.follow:
         say(f"--- {run.status.reason}: {run.explanation}")
-    elif not logs.printed:
-        gone = (
-            "Its pods have been deleted." if run.settled and run.status.job and not pods else run.explanation
-        )
+    elif not logs.printed and not logs.elsewhere:
+        had_pods = any(each.status.job for each in (run, *run.children))
+        gone = "Its pods have been deleted." if run.settled and had_pods and not pods else run.explanation
         say(f"{run.name} has no log to show. {gone}")
     return run
 
@@ -111,6 +111,7 @@ class _Source:
     pod: str
     container: str
     prefix: str
+    part: str
     ended: bool = False
     drained: bool = False
     # The newest time printed. A second connection skips what is not newer.
@@ -126,6 +127,7 @@ class _Logs:
         self._lock = threading.Lock()
         self._error: BaseException | None = None
         self.printed = False
+        self.elsewhere: set[str] = set()
 
     def sources(self, pods: list[Pod]) -> Iterator[_Source]:
         for pod in pods:
@@ -136,11 +138,12 @@ class _Logs:
                     continue
                 key = (pod.body["metadata"]["uid"], name, container.get("restartCount", 0))
                 label = (
-                    pod.replica
+                    (f"{pod.part}/" if pod.part else "")
+                    + pod.replica
                     + (f"#{pod.attempt}" if pod.attempt > 1 else "")
                     + ("" if is_trainer else f" {name}")
                 )
-                source = self._sources.setdefault(key, _Source(pod.name, name, self._prefix(label)))
+                source = self._sources.setdefault(key, _Source(pod.name, name, self._prefix(label), pod.part))
                 source.ended = "terminated" in state
                 if not source.drained:
                     yield source
@@ -167,9 +170,13 @@ class _Logs:
         for source in self.sources(pods):
             if source.thread and source.thread.is_alive():
                 continue
+            if source.ended and source.part:
+                # One by one: earlier steps stay in order, and a long sweep does not use up the streams.
+                self._copy_keeping_errors(source)
+                continue
             if threading.active_count() > MAX_STREAMS:
                 raise CliError(f"cannot follow more than {MAX_STREAMS} containers. Choose some with --rank")
-            source.thread = threading.Thread(target=self._copy_in_thread, args=[source], daemon=True)
+            source.thread = threading.Thread(target=self._copy_keeping_errors, args=[source], daemon=True)
             source.thread.start()
 
     def finish(self) -> None:
@@ -181,7 +188,7 @@ class _Logs:
         if self._error:
             raise self._error
 
-    def _copy_in_thread(self, source: _Source) -> None:
+    def _copy_keeping_errors(self, source: _Source) -> None:
         try:
             self.copy(source, follow=True)
         except ApiError as error:
@@ -212,14 +219,25 @@ class _Logs:
                 raise
         source.drained = ended
 
-    def print_lost_failure(self, run: Run, pods: list[Pod]) -> None:
+    def print_what_no_pod_has(self, run: Run, pods: list[Pod]) -> None:
+        for each in (*run.children, run):
+            if (remote := each.status.remote) and remote.name not in self.elsewhere:
+                self.elsewhere.add(remote.name)
+                say(
+                    f"--- The logs of {each.part or each.name} are on cluster {remote.cluster}. With your "
+                    f"context and namespace there: trainingrun logs {remote.name} --context CONTEXT -n NAMESPACE"
+                )
+            self._print_lost_failure(each, pods)
+
+    def _print_lost_failure(self, run: Run, pods: list[Pod]) -> None:
         """A retry deletes the failed pods, and status keeps the end of the one that failed first."""
         failure, choice = run.status.failure, self._choice
         if not failure or not failure.log_tail or choice.ranks or choice.container:
             return
         if failure.pod not in {*self._covered, *(pod.name for pod in pods)}:
             self._covered.add(failure.pod)
-            say(f"--- {failure.pod} failed and has been deleted. The end of its log:")
+            fate = f"on cluster {run.status.remote.cluster}" if run.status.remote else "and has been deleted"
+            say(f"--- {failure.pod} failed {fate}. The end of its log:")
             lines = failure.log_tail.splitlines()
             for line in lines[max(len(lines) - choice.tail, 0) if choice.tail is not None else 0 :]:
                 self._print(self._prefix(failure.pod), line)

@@ -1,8 +1,8 @@
-"""A run and its pods as the commands read them, and a loop that follows them."""
+"""A run, its children and its pods as the commands read them, and a loop that follows them."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from trainingrun.api.status import Phase, Status
 from trainingrun.cli.cluster import ApiError, Cluster, runs_path
 from trainingrun.cli.errors import CliError
 from trainingrun.cli.text import Cell, age, headings, say, span, table
+from trainingrun.expand.children import child_name
 from trainingrun.expand.environment import INDEX
 from trainingrun.expand.indexed import INDEX_ANNOTATION
 from trainingrun.expand.kubeflow import INDEX_LABEL
@@ -22,12 +23,20 @@ POLL_SECONDS = 1.0
 OUTAGE_SECONDS = 300
 
 _OPERATOR_PATIENCE = timedelta(seconds=30)
-_COLOURS = {"Succeeded": "green", "Completed": "green", "Failed": "red", "Running": "cyan"}
+_COLOURS = {"Succeeded": "green", "Completed": "green", "Failed": "red", "Running": "cyan", "Skipped": "dim"}
+# So that a selector stays within what proxies allow of a URL.
+_UIDS_AT_ONCE = 100
+
+
+def phase_cell(phase: str | None) -> Cell:
+    return Cell(phase or "New", _COLOURS.get(phase or "", "yellow"))
 
 
 @dataclass(frozen=True)
 class Run:
     body: Obj
+    # Its steps or trials, once `with_children` has read them.
+    children: tuple["Run", ...] = ()
 
     @property
     def name(self) -> str:
@@ -40,6 +49,13 @@ class Run:
     @property
     def spec(self) -> Obj:
         return dict(self.body.get("spec", {}))
+
+    @property
+    def part(self) -> str:
+        """What it is to its parent: a step's name, or such as trial-3. Empty if it has none."""
+        labels = self.body["metadata"].get("labels", {})
+        trial = labels.get(names.LABEL_TRIAL)
+        return f"trial-{trial}" if trial else str(labels.get(names.LABEL_STEP, ""))
 
     @cached_property
     def status(self) -> Status:
@@ -76,7 +92,7 @@ class Run:
 
     @property
     def phase(self) -> Cell:
-        return Cell(self.status.phase or "New", _COLOURS.get(self.status.phase or "", "yellow"))
+        return phase_cell(self.status.phase)
 
     @property
     def explanation(self) -> str:
@@ -106,6 +122,8 @@ class Run:
 @dataclass(frozen=True)
 class Pod:
     body: Obj
+    # Its step or trial, if it was read through the parent.
+    part: str = ""
 
     @property
     def name(self) -> str:
@@ -168,13 +186,37 @@ def get_run(cluster: Cluster, name: str) -> Run:
     return Run(cluster.get(runs_path(cluster.namespace, name)))
 
 
-def get_pods(cluster: Cluster, run: Run) -> list[Pod]:
-    """By attempt, then leader first. Somebody who may read runs but not pods gets a 403."""
-    pods = map(Pod, cluster.items(cluster.core("pods"), labelSelector=f"{names.LABEL_UID}={run.uid}"))
+def with_children(cluster: Cluster, run: Run) -> Run:
+    """Only those that the status counts as started: others are left from before an edit."""
+    status = run.status
+    started = [step.run for step in status.steps if step.run] + [
+        child_name(run.name, run.uid, f"{status.revision}-{index}")
+        for index, letter in enumerate(status.sweep.trials if status.sweep else "")
+        if letter != "."
+    ]
+    if not started:
+        return run
+    listed = cluster.items(runs_path(cluster.namespace), labelSelector=f"{names.LABEL_PARENT_UID}={run.uid}")
+    found = {child.name: child for child in map(Run, listed)}
+    return replace(run, children=tuple(found[name] for name in started if name in found))
 
-    def order(pod: Pod) -> tuple[int, bool, str, str]:
+
+def get_pods(cluster: Cluster, run: Run) -> list[Pod]:
+    """By step or trial, then attempt, then leader first. Somebody who may read runs but not pods gets a 403."""
+    owners = {child.uid: child.part for child in run.children} or {run.uid: ""}
+    uids, places = list(owners), {part: place for place, part in enumerate(owners.values())}
+    pods = [
+        Pod(body, owners[body["metadata"]["labels"][names.LABEL_UID]])
+        for start in range(0, len(uids), _UIDS_AT_ONCE)
+        for body in cluster.items(
+            cluster.core("pods"),
+            labelSelector=f"{names.LABEL_UID} in ({','.join(uids[start : start + _UIDS_AT_ONCE])})",
+        )
+    ]
+
+    def order(pod: Pod) -> tuple[int, int, bool, str, str]:
         role, _, index = pod.replica.rpartition("-")
-        return pod.attempt, role not in ("master", "chief"), role, index.zfill(6)
+        return places[pod.part], pod.attempt, role not in ("master", "chief"), role, index.zfill(6)
 
     return sorted(pods, key=order)
 
@@ -205,9 +247,9 @@ def pod_table(pods: list[Pod], most: int, indent: str = "") -> list[str]:
 
 
 def follow(cluster: Cluster, run: Run) -> Iterator[tuple[Run, list[Pod]]]:
-    """The run and its pods about once a second, until it has settled.
+    """The run, its children and their pods about once a second, until it has settled.
 
-    Polling costs two small requests, and unlike a watch it cannot go quiet without our knowing.
+    Polling costs two or three requests, and unlike a watch it cannot go quiet without our knowing.
     """
     name, uid, lost_at = run.name, run.uid, None
     while True:
@@ -215,7 +257,7 @@ def follow(cluster: Cluster, run: Run) -> Iterator[tuple[Run, list[Pod]]]:
             body = cluster.find(runs_path(cluster.namespace, name))
             if body is None or Run(body).uid != uid:
                 raise CliError(f"the run {name!r} was deleted")
-            pods = visible_pods(cluster, run := Run(body))
+            pods = visible_pods(cluster, run := with_children(cluster, Run(body)))
         except ApiError as error:
             if not error.passing or (lost_at and time.monotonic() - lost_at > OUTAGE_SECONDS):
                 raise
@@ -227,4 +269,4 @@ def follow(cluster: Cluster, run: Run) -> Iterator[tuple[Run, list[Pod]]]:
             yield run, pods
             if run.settled:
                 return
-        time.sleep(POLL_SECONDS * (1 + len(pods) / 50 if lost_at is None else 2))
+        time.sleep(POLL_SECONDS * (1 + (len(pods) + len(run.children)) / 50 if lost_at is None else 2))

@@ -77,6 +77,8 @@ def _run(args: argparse.Namespace) -> int:
     files.report(found for verdict in verdicts for found in verdict.findings)
     if not all(verdict.valid for verdict in verdicts):
         return 1
+    for each in runs:
+        _say_what_steps_keep(each.body["spec"], args)
     for each in runs if args.code else []:
         _attach_code(homes[id(each)], each.body["spec"], layers[homes[id(each)].namespace], args)
     # Secrets and ConfigMaps go first, so that no run starts by missing them.
@@ -105,6 +107,19 @@ def _override(document: Document, args: argparse.Namespace) -> None:
     spec = body.get("spec")
     if args.parameter and isinstance(spec, dict) and isinstance(given := spec.get("parameters") or {}, dict):
         spec["parameters"] = given | dict(args.parameter)
+
+
+def _say_what_steps_keep(spec: Obj, args: argparse.Namespace) -> None:
+    """--code and -p set the top level, which a step or a sweep can override."""
+    given, spec = dict(args.parameter), tidy(spec)
+    for step in spec.get("steps", []):
+        if args.code and step.get("code", {}).keys() - {"requirements"}:
+            say(f"Step {step['name']} keeps its own code, in place of --code.")
+        for name in sorted(given.keys() & step.get("parameters", {}).keys()):
+            say(f"Step {step['name']} keeps its own {name}, in place of -p.")
+    for varied in spec.get("sweep", {}).get("parameters", []):
+        if varied["name"] in given:
+            say(f"The sweep varies {varied['name']}, so -p does not set it.")
 
 
 def _namespace(document: Document, args: argparse.Namespace, cluster: Cluster) -> str:

@@ -11,8 +11,9 @@ from datetime import datetime
 from trainingrun.cli import cluster as clusters
 from trainingrun.cli.cluster import Cluster
 from trainingrun.cli.curves import Curves, sparkline
-from trainingrun.cli.describe import failure_lines, result_rows
+from trainingrun.cli.describe import failure_lines, result_rows, without_successes
 from trainingrun.cli.errors import CliError
+from trainingrun.cli.parts import part_table, parts
 from trainingrun.cli.runs import Pod, Run, follow, get_run, pod_table
 from trainingrun.cli.text import (
     Cell,
@@ -76,8 +77,18 @@ def watch(cluster: Cluster, run: Run, timeout: float | None = None) -> int:
 class _Lines:
     def __init__(self) -> None:
         self._state = self._summary = ""
+        self._parts: dict[str, str] = {}
+
+    def _show_parts(self, run: Run) -> None:
+        for part in parts(run) if run.seen else []:
+            detail = part.message if part.troubled or part.phase == "Skipped" else part.summary
+            state = f"{part.phase} {part.reason or ''}".strip() + (f": {detail}" if detail else "")
+            if (part.run or part.ended) and state != self._parts.get(part.name):
+                self._parts[part.name] = state
+                print(one_line(f"{datetime.now():%H:%M:%S} {run.name}/{part.name} {state}"), flush=True)
 
     def show(self, run: Run, pods: list[Pod]) -> None:
+        self._show_parts(run)
         status, lines = run.status, []
         attempt = f" (attempt {status.attempt})" if status.attempt > 1 else ""
         state = f"{status.phase} {status.reason}{attempt}: {run.explanation}" if run.seen else run.explanation
@@ -117,8 +128,11 @@ class _Live:
         attempt = f"attempt {status.attempt}" if status.attempt else None
         facts = [Cell(run.name, "bold"), run.phase, status.reason, attempt, Cell(run.duration, "dim")]
         lines = [*table([facts]), *wrapped(run.explanation)]
-        curves = self._curve_table(run, columns)
-        if pods:
+        training = (child for child in run.children if child.status.phase == "Running" and child.metrics)
+        curves = self._curve_table(next(training, run), columns)
+        if steps := part_table(run, most=max((rows - len(lines) - len(curves)) * 2 // 3 - 3, 3)):
+            lines += ["", *steps]
+        if pods := without_successes(run, pods):
             lines += ["", *pod_table(pods, most=max(rows - len(lines) - len(curves) - 5, 2))]
         return [*lines, "", *curves] if curves else lines
 
@@ -127,7 +141,7 @@ class _Live:
         if not shown:
             return []
         name_width = min(max(6, *(len(name) for name in shown)), 24)
-        rows = [headings("METRIC", "LAST", "MIN", "MAX", "")]
+        rows = [headings("METRIC", "LAST", "MIN", "MAX", run.part)]
         for name in shown:
             points = self._curves.points(run, name)
             # MLflow can be a moment ahead of status.
