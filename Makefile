@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: bench chaos bench-transfer help demo examples manifests setup test test-kubelet kind lint
+.PHONY: bench chaos bench-transfer help demo examples manifests setup test test-kubelet test-images kind lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -38,6 +38,11 @@ test-kubelet: .venv/.dev ## Run the end-to-end tests on real kubelets (Linux, ro
 
 kind: .venv/.dev ## Run them on kind, with the real images and Kubeflow's controller (Docker; unproven)
 	hack/kind.sh with $(BIN)/pytest -n $(JOBS) $(or $(PYTEST_ARGS),tests/e2e)
+
+IMAGES ?= $(HOME)/.cache/trainingrun/images
+test-images: .venv/.dev ## Build the real Dockerfiles and train the demo on them (Linux, root, buildah)
+	hack/build-images.sh $(IMAGES)
+	REAL_IMAGES=$(IMAGES) hack/kubelet-cluster.sh with $(BIN)/pytest tests/images $(PYTEST_ARGS)
 
 examples: .venv/.examples ## Run the five examples and check their results; SHORT=1 trains less
 	$(BIN)/pytest -n 2 -v tests/examples $(if $(SHORT),--short) --timeout=3600 $(PYTEST_ARGS)

@@ -7,6 +7,7 @@
 #   kubelet-cluster.sh exec DIR CMD...   run CMD on node-1
 #   kubelet-cluster.sh with CMD...       run CMD with TRAININGRUN_TEST_CLUSTER naming a cluster of its own
 #
+# With REAL_IMAGES naming a folder that build-images.sh filled, the operator runs from its real image.
 # Every component shares one administrator's token, so it is for tests only.
 set -euo pipefail
 ROOT=$(realpath "$(dirname "$0")/..")
@@ -77,6 +78,15 @@ start_stand_in() {
   on_node setsid --fork "$PYTHON" -m trainingrun.sandbox.standin --init-command=true </dev/null &>"$S/stand-in.log"
 }
 
+import_images() {
+  local socket image
+  for socket in "$S"/node-*/containerd.sock; do
+    for image in "$REAL_IMAGES"/*.tar; do ctr -a "$socket" -n k8s.io images import "$image" >/dev/null; done
+  done
+  kubectl apply -f - >/dev/null <<<'{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
+    "metadata": {"name": "plain"}, "handler": "plain"}'
+}
+
 up() {
   check_machine
   TOOLS=$(fetch_tools 'kubernetes-node =={}' runc cni-plugins coredns jq)
@@ -96,8 +106,14 @@ up() {
   step "Starting MLflow, S3 and the stand-in for Kubeflow's controller"
   start_services
   start_stand_in
+  local real=()
+  if [[ ${REAL_IMAGES:-} ]]; then
+    step "Importing the images in $REAL_IMAGES"
+    import_images
+    real=(--set 'image.repository=localhost/trainingrun/operator,image.tag=real,runtimeClassName=plain')
+  fi
   step "Installing the operator with Helm"
-  install_operator
+  install_operator "${real[@]}"
   wait_for_services
 }
 

@@ -50,10 +50,10 @@ start_services() {
   done
 }
 
-install_operator() {
+install_operator() { # HELM_ARGUMENTS...
   kubectl create namespace trainingrun >/dev/null
   kubectl label namespace trainingrun pod-security.kubernetes.io/enforce=restricted >/dev/null
-  helm install trainingrun "$ROOT/deploy/chart" -n trainingrun -f "$HERE/values.yaml" --wait --timeout 4m >/dev/null ||
+  helm install trainingrun "$ROOT/deploy/chart" -n trainingrun -f "$HERE/values.yaml" "$@" --wait --timeout 4m >/dev/null ||
     { kubectl logs -n trainingrun -l app.kubernetes.io/name=trainingrun --tail=30; return 1; }
 }
 

@@ -62,5 +62,6 @@ podAnnotations: {}
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""
+runtimeClassName: ""
 # Replaces the default, which prefers a different node for each replica.
 affinity: {}

@@ -62,6 +62,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   registry = {config_path = "$D/registries"}
   [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
     runc = {runtime_type = "io.containerd.runc.v2", base_runtime_spec = "$D/spec.json"}
+    plain = {runtime_type = "io.containerd.runc.v2"} # host mounts would hide a real image's /usr
 END
   cat >"$D/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1

@@ -93,6 +93,16 @@ class Lifecycle(RuleBasedStateMachine):
             self.world.wait(1)
             self.world.exit(pod, code)
 
+    @rule(fields=EDITS)
+    def edit_while_a_success_is_not_yet_in_the_cache(self, fields):
+        self.world.wait(1)
+        while pod := self.pick(0, "Running"):
+            self.world.exit(pod, 0)
+        self.a_success_is_never_trained_again_without_an_edit()
+        self.world.edit(**fields)
+        self.world.deliver("run")
+        self.world.turn()
+
     @precondition(recorded)
     @rule(number=PICK, how=st.sampled_from(["evict", "delete", "vanish", "replace"]))
     def disrupt(self, number, how):
@@ -176,6 +186,8 @@ class Lifecycle(RuleBasedStateMachine):
         ]:
             if revision and (self.successes.get(attempt) or reported):
                 assert all(later > revision for number, later in world.created if number > attempt)
+        if self.successes.get(world.status.get("attempt")):
+            assert world.status.get("current", {}).get("outcome", {}).get("reason") in (None, "Completed")
 
     @invariant()
     def a_new_revision_needs_a_new_hash(self):

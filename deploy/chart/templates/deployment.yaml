@@ -98,7 +98,7 @@ spec:
                   items: [{key: kubeconfig, path: {{ printf "%s/kubeconfig" $cluster | quote }}}]
               {{- end }}
           {{- end }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" "affinity" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" "runtimeClassName" "affinity" }}
       {{- if $value }}
       {{ $key }}: {{- toYaml $value | nindent 8 }}
       {{- end }}

@@ -55,6 +55,10 @@ class Reason(StrEnum):
     SUPERSEDED = "Superseded"
 
 
+_ALL = list(Reason)
+ENDED = _ALL[_ALL.index(Reason.COMPLETED) : _ALL.index(Reason.SUPERSEDED)]
+
+
 class Record(Model):
     # A status written by a later release must still open.
     model_config = ConfigDict(extra="ignore")

@@ -76,8 +76,15 @@ class Actor:
                         )
             case WriteReceipt(text):
                 patch = {"metadata": {"uid": run.uid, "annotations": {names.ANNOTATION_RECEIPT: text}}}
-                answer = await self.kube.call("PATCH", RUNS.path(run.namespace, run.name), body=patch)
-                self.cache.put_run(answer)
+                try:
+                    self.cache.put_run(
+                        await self.kube.call("PATCH", RUNS.path(run.namespace, run.name), body=patch)
+                    )
+                except ApiError as error:
+                    # Deleted, or made anew under the same name, which the API server takes for an edit of the UID.
+                    if error.code not in (404, 422) or (error.code == 422 and "uid" not in error.message):
+                        raise
+                    self.cache.drop_run(key)
             case ApplyChild(body, uid):
                 self.cache.put_run(await self._apply_child(run, body, uid))
             case DeleteChild(name, uid):

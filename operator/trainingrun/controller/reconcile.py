@@ -8,7 +8,7 @@ from functools import partial
 
 from trainingrun.api import names
 from trainingrun.api.base import Obj
-from trainingrun.api.status import Status
+from trainingrun.api.status import ENDED, Status
 from trainingrun.controller.actions import Actor
 from trainingrun.controller.cache import Cache, Key, key_of
 from trainingrun.controller.errands import Errands
@@ -32,7 +32,8 @@ class Reconciler:
     errands: Errands
     # For the metrics endpoint.
     phases: dict[Key, tuple[str, str]] = field(default_factory=dict)
-    endings: Counter[str] = field(default_factory=Counter)
+    # From 0, because Prometheus sees no increase in a series' first sample.
+    endings: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(ENDED, 0)))
 
     async def reconcile(self, key: Key) -> float | None:
         try:

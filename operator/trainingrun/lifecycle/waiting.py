@@ -21,6 +21,8 @@ _PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverP
 _MISSING_SECRET = re.compile(
     r'secret "[^"]+" not found|couldn\'t find key \S+ in Secret \S+|non-existent secret key.*'
 )
+# Mounts that mend themselves: a busy kubelet's cache, and ConfigMaps that come a moment after the pod.
+_PASSING = re.compile(r"not registered|failed to sync \w+ cache|trainingrun-files|kube-root-ca\.crt")
 _KUEUE_PATIENCE = timedelta(seconds=10)
 _NUDGE_EVERY = timedelta(seconds=15)
 
@@ -123,8 +125,7 @@ def _obstacles(turn: Turn, pod: Pod) -> Iterator[Diagnosis]:
         yield from _container_obstacles(pod, container)
     if not any(each.running or each.exit_code is not None for each in pod.others):
         for complaint in sorted(turn.seen.complaints, key=lambda each: each.time, reverse=True):
-            # Inline code's ConfigMap is created a moment after the job.
-            if complaint.subject_uid == pod.uid and "trainingrun-files" not in complaint.message:
+            if complaint.subject_uid == pod.uid and not _PASSING.search(complaint.message):
                 yield _cannot_set_up(pod, complaint.message)
 
 
