@@ -1,0 +1,1 @@
+"""The measurements, each a coroutine that takes a `Bench`."""
