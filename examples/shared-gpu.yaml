@@ -20,9 +20,9 @@ spec:
       inputs: [{name: data, step: load}]
 
     - name: resnet
-      parameters: {backbone: microsoft/resnet-50}
+      parameters: {backbone: microsoft/resnet-50, epochs: 30}
       inputs: [{name: data, step: load}]
 
     - name: dinov2
-      parameters: {backbone: facebook/dinov2-small}
+      parameters: {backbone: facebook/dinov2-small, epochs: 30, lr: 0.01}
       inputs: [{name: data, step: load}]

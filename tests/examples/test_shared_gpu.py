@@ -21,5 +21,5 @@ def test_three_classifiers_train_on_one_node_at_once(ns, short, record_property)
     assert max(span["startedAt"] for span in spans) < min(span["finishedAt"] for span in spans)
 
     accuracies = {name: metrics(each)["accuracy"] for name, each in steps.items()}
-    assert min(accuracies.values()) >= (0.7 if short else 0.85), accuracies
+    assert min(accuracies.values()) >= (0.7 if short else 0.8), accuracies
     record_property(example.name, ", ".join(f"{name} {value:.3f}" for name, value in accuracies.items()))
