@@ -22,6 +22,8 @@ from trainingrun.tracking.wire import Page
 MAX_RESPONSE_BYTES = 64 << 20
 MAX_PAGES = 50
 CONNECTIONS_PER_SERVER = 16
+# MLflow closes an idle connection after 5 s, just as the next poll would use it, and that reads as an outage.
+_KEEP_ALIVE = 1.0
 
 ALREADY_EXISTS = "RESOURCE_ALREADY_EXISTS"
 DOES_NOT_EXIST = "RESOURCE_DOES_NOT_EXIST"
@@ -43,7 +45,9 @@ class MlflowError(Exception):
 def open_session(timeout: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # No overall limit, or one hanging server could hold every connection.
-        connector=aiohttp.TCPConnector(limit=0, limit_per_host=CONNECTIONS_PER_SERVER),
+        connector=aiohttp.TCPConnector(
+            limit=0, limit_per_host=CONNECTIONS_PER_SERVER, keepalive_timeout=_KEEP_ALIVE
+        ),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=timeout),
     )
