@@ -38,7 +38,10 @@ class Family:
         while True:
             seen = Seen(fresh=True, answers=self.answers, children=self.children, neighbour=self._child)
             plan = decide(Run.from_json(self.body), seen, Settings(), NOW)
-            answers = {errand.key: Reading(Results("parent-run", "0", "", "")) for errand in plan.errands}
+            answers = {
+                errand.key: Reading(Results("parent-run", "0", "", "", {"recall": 0.9}))
+                for errand in plan.errands
+            }
             work = [action for action in plan.actions if isinstance(action, ApplyChild | DeleteChild)]
             self.body["status"] = plan.status.to_json()
             self.largest = max(self.largest, len(json.dumps(self.status)))
@@ -139,6 +142,63 @@ def test_lowering_a_steps_gate_goes_on_without_training_it_again():
     family.edit(steps=[{"name": "a", "gates": [{"metric": "m", "min": 1}]}, {"name": "b", "after": ["a"]}])
     run_through(family, "a", "b")
     assert family.trained == {"a": 1, "b": 1}
+
+
+def test_a_step_waits_for_a_set_up_that_runs_again_behind_a_reused_step():
+    family = Family(steps=elastic())
+    run_through(family, "up", "data", "train", "down")
+    family.edit(steps=elastic(nodes=2))
+    assert family.status["steps"][2].get("run") is None
+    family.report("up", "Failed", "TrainerFailed")
+    assert family.phases == "Failed Succeeded Skipped Pending"
+
+
+def test_mending_a_step_lets_the_tear_down_finish_first_and_a_policy_edit_restarts_nothing():
+    family = Family(steps=elastic())
+    for part in ("up", "data"):
+        family.report(part)
+    family.report("train", "Failed", "OutOfMemory")
+    family.report("down", "Running", "Training")
+    family.edit(steps=elastic(sharedMemory="1Gi"))
+    assert family.phases == "Succeeded Succeeded Failed Running"
+    family.report("down")
+    assert family.phases == "Pending Succeeded Pending Pending"
+    family.report("up")
+    family.report("train", "Failed", "OutOfMemory")
+    family.report("down")
+    assert family.edit(cleanupAfter="1h")["attempt"] == 2
+
+
+def test_an_invalid_edit_does_not_keep_cancel_from_the_running_step():
+    family = Family(steps=elastic())
+    family.report("up", "Running", "Training")
+    assert family.edit(steps=elastic(after=["typo"]), cancel=True)["phase"] == "Running"
+    assert family.named("up")["spec"]["cancel"] is True
+
+
+GRID = {"parameters": [{"name": "x", "values": [1, 2]}], "objective": {"metric": "score"}}
+
+
+def test_a_trial_that_waits_for_its_defaults_to_be_mended_has_not_failed():
+    status = Family(sweep=GRID).report("1-0", "Failed", "InvalidSpec")
+    assert (status["phase"], status["reason"], status["sweep"]["trials"]) == ("Pending", "InvalidSpec", "r.")
+
+
+def test_the_best_trial_is_judged_even_if_its_child_was_deleted():
+    family = Family(sweep=GRID, gates=[{"metric": "score", "min": 0.8}])
+    family.report("1-0", score=0.9)
+    del family.children[family.status["sweep"]["best"]["run"]]
+    assert family.report("1-1", score=0.1)["phase"] == "Succeeded"
+
+
+def test_a_gate_on_a_metric_that_the_steps_status_had_no_room_for_reads_mlflow():
+    family = Family(steps=[{"name": "a"}])
+    family.report("a", loss=1)
+    current = {"uid": "a", "leader": "master-0", "pods": 1, "since": NOW.isoformat(), "collected": "x"}
+    family.named("a")["status"]["current"] = current | TRACKING
+    family.named("a")["status"]["tracking"]["omittedMetrics"] = 1
+    status = family.edit(gates=[{"metric": "recall", "min": 0.9}])
+    assert (status["phase"], status["tracking"]["metrics"]["recall"]) == ("Succeeded", "0.9")
 
 
 def test_the_child_of_a_removed_step_is_deleted():

@@ -217,6 +217,41 @@ def test_a_waiting_edit_lets_the_model_be_registered_and_never_shows_it_as_the_e
     assert all("Complete" not in conditions(status) for status in world.stored)
 
 
+def test_history_remembers_that_a_model_was_rejected():
+    world = World(gates=[{"metric": "absent", "min": 1}], **TRACKING).train()
+    world.finish()
+    world.edit(rerun="2")
+    assert world.train().status["history"][0]["reason"] == "GateFailed"
+
+
+def test_a_node_that_falls_silent_during_the_upload_is_a_disruption():
+    world = World(storage={"uri": "s3://b"}, command=["x"]).train()
+    world.set_state(world.pod("master-0"), {"terminated": {"exitCode": 0, "finishedAt": world.stamp}})
+    plan = world.settle()
+    assert world.status["reason"] == "CollectingResults"
+    world.wait(plan.wake_after.total_seconds())
+    world.settle()
+    assert (world.status["reason"], world.status["disruptions"]) == ("BackingOff", 1)
+
+
+def test_a_copy_of_a_pod_made_for_debugging_disturbs_nothing():
+    world = World().train()
+    copy = json.loads(json.dumps(world.pod("master-0")))
+    copy["metadata"] |= {"name": "debug", "uid": "debug", "ownerReferences": []}
+    world.pods["debug"] = copy
+    world.exit(copy, 1)
+    world.settle()
+    assert world.status["reason"] == "Training"
+
+
+def test_an_edit_from_before_a_timeout_does_not_start_the_clock_again():
+    world = World(timeout="1m").train()
+    world.edit(sharedMemory="1Gi")
+    world.wait(60)
+    world.settle()
+    assert world.status["reason"] == "TimedOut"
+
+
 def test_taking_back_an_invalid_edit_brings_back_the_result():
     world = World().train()
     world.finish()

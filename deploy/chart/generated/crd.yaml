@@ -1837,6 +1837,27 @@ spec:
                     - time
                     type: object
                     description: How it ended.
+                  verdict:
+                    properties:
+                      reason:
+                        description: How the attempt ended.
+                        type: string
+                      message:
+                        description: The cause and the fix.
+                        type: string
+                      time:
+                        description: When it was judged.
+                        format: date-time
+                        type: string
+                      final:
+                        description: No retry follows, whatever the retry policy becomes.
+                        type: boolean
+                    required:
+                    - reason
+                    - message
+                    - time
+                    type: object
+                    description: How gates and registration judged a success.
                   collected:
                     type: string
                     description: A hash of the metrics that were asked for when the final results were read.
@@ -1879,6 +1900,9 @@ spec:
                       type: string
                     settings:
                       description: The hash of the whole spec that it last ran with.
+                      type: string
+                    remedy:
+                      description: If it failed, the hash of the settings that could mend that.
                       type: string
                     execution:
                       description: The pipeline's attempt for which it was last trained afresh.
@@ -2013,6 +2037,89 @@ spec:
                   objective:
                     type: string
                     description: A hash of the objective by which the best trial was picked.
+                  source:
+                    properties:
+                      tracking:
+                        properties:
+                          uri:
+                            maxLength: 1024
+                            pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
+                            type: string
+                            description: The MLflow server. The operator reads it only if the administrator allows
+                              its origin.
+                          experiment:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: The experiment for runs whose script chooses none.
+                          secretName:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A Secret with `username` and `password`, or `token`; MLflow's own variable
+                              names work as keys too.
+                          usernameKey:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: The Secret's key for the user name, if it has another.
+                          passwordKey:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: The Secret's key for the password, if it has another.
+                          tokenKey:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                            description: The Secret's key for the bearer token, if it has another.
+                          runPolicy:
+                            description: '`Discover` (default) finds the script''s own runs; `Create` makes one
+                              for each attempt; `None` reads nothing.'
+                            enum:
+                            - Discover
+                            - Create
+                            - None
+                            type: string
+                          metrics:
+                            description: Metrics to keep in status whatever else is logged. The first ones make
+                              the RESULT column.
+                            items:
+                              maxLength: 250
+                              minLength: 1
+                              type: string
+                            maxItems: 20
+                            type: array
+                          tags:
+                            description: Tags for every MLflow run.
+                            maxProperties: 50
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        description: The MLflow settings.
+                      uid:
+                        description: The UID in the tags.
+                        type: string
+                      attempt:
+                        description: The attempt in the tags.
+                        type: integer
+                      leader:
+                        description: The leading replica.
+                        type: string
+                      runId:
+                        type: string
+                        description: 'The run made under `runPolicy: Create`.'
+                    required:
+                    - tracking
+                    - uid
+                    - attempt
+                    - leader
+                    type: object
+                    description: Where the best trial's MLflow runs are.
+                  editDue:
+                    description: 'Whether an edit waits for a `reuse: Never` step to end.'
+                    type: boolean
                   leftovers:
                     description: Whether children of an earlier revision remain.
                     type: boolean
@@ -2035,6 +2142,10 @@ spec:
                   runtimeHash:
                     type: string
                     description: Its own hash of how it runs.
+                  cancelSince:
+                    format: date-time
+                    type: string
+                    description: Since when a cancellation could not be delivered.
                   inputsFor:
                     type: string
                     description: The spec hash for which `inputs` were taken.

@@ -187,6 +187,8 @@ class Current(Record):
     """When the leader was seen to succeed."""
     outcome: Outcome | None = None
     """How it ended."""
+    verdict: Outcome | None = None
+    """How gates and registration judged a success."""
     collected: str | None = None
     """A hash of the metrics that were asked for when the final results were read."""
 
@@ -233,6 +235,8 @@ class StepStatus(Record):
     """The hash of what it and the steps before it train."""
     settings: str = ""
     """The hash of the whole spec that it last ran with."""
+    remedy: str = ""
+    """If it failed, the hash of the settings that could mend that."""
     execution: int = 0
     """The pipeline's attempt for which it was last trained afresh."""
 
@@ -263,6 +267,19 @@ class SweepStatus(Record):
     """A letter for each trial: `.` not started, `r` under way, `s` succeeded, `f` failed."""
 
 
+class RunReference(Record):
+    tracking: Tracking
+    """The MLflow settings."""
+    uid: str
+    """The UID in the tags."""
+    attempt: int
+    """The attempt in the tags."""
+    leader: str
+    """The leading replica."""
+    run_id: str | None = None
+    """The run made under `runPolicy: Create`."""
+
+
 class Composition(Record):
     uid: str
     """The UID in the tags of the parent's MLflow run."""
@@ -280,6 +297,10 @@ class Composition(Record):
     """The phase that it was closed for."""
     objective: str | None = None
     """A hash of the objective by which the best trial was picked."""
+    source: RunReference | None = None
+    """Where the best trial's MLflow runs are."""
+    edit_due: bool = False
+    """Whether an edit waits for a `reuse: Never` step to end."""
     leftovers: bool = False
     """Whether children of an earlier revision remain."""
 
@@ -293,6 +314,8 @@ class Remote(Record):
     """The reason that it last reported."""
     runtime_hash: str | None = None
     """Its own hash of how it runs."""
+    cancel_since: AwareDatetime | None = None
+    """Since when a cancellation could not be delivered."""
     inputs_for: str | None = None
     """The spec hash for which `inputs` were taken."""
     revisions_before: int = 0

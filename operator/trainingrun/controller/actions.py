@@ -47,6 +47,7 @@ class Actor:
     kube: Kube
     cache: Cache
     creations: dict[Key, Creation] = field(default_factory=dict)
+    refused_children: dict[Key, dict[str, str]] = field(default_factory=dict)
     _nudged: dict[Key, float] = field(default_factory=dict)
     _events: asyncio.Queue[Obj] = field(default_factory=lambda: asyncio.Queue(_EVENT_BACKLOG))
 
@@ -86,7 +87,15 @@ class Actor:
                         raise
                     self.cache.drop_run(key)
             case ApplyChild(body, uid):
-                self.cache.put_run(await self._apply_child(run, body, uid))
+                name = body["metadata"]["name"]
+                try:
+                    self.cache.put_run(await self._apply_child(run, body, uid))
+                except ApiError as error:
+                    if error.code in (400, 403, 422) and name not in self.refused_children.get(key, {}):
+                        self.refused_children.setdefault(key, {})[name] = error.message
+                        self.cache.wake(key)
+                    raise
+                self.refused_children.get(key, {}).pop(name, None)
             case DeleteChild(name, uid):
                 await self._delete(RUNS.path(run.namespace, name), uid)
             case SetFinalizer(present):

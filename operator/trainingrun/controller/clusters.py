@@ -76,6 +76,9 @@ class Clusters:
         metadata = found["metadata"]
         if (metadata.get("labels") or {}).get(names.LABEL_ORIGIN) != errand.labels[names.LABEL_ORIGIN]:
             raise ApiError(409, f"TrainingRun {errand.name} exists there and is not this run's")
+        if errand.stop and not found["spec"].get(errand.stop):
+            metadata["annotations"] = (metadata.get("annotations") or {}) | applied
+            return await kube.call("PUT", path, body=found | {"spec": found["spec"] | {errand.stop: True}})
         if errand.spec is None or applied.items() <= (metadata.get("annotations") or {}).items():
             return found
         metadata["annotations"] = (metadata.get("annotations") or {}) | applied

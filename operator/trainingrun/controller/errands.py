@@ -60,6 +60,10 @@ class Errands:
             if before.get(errand.key) is None and (key, errand.key) not in self._running:
                 self._running[key, errand.key] = asyncio.create_task(self._run(key, errand))
 
+    def stop(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+
     async def _run(self, key: Key, errand: Errand[object]) -> None:
         name, delay = errand.key, _FIRST_RETRY
         try:

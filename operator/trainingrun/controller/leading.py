@@ -69,6 +69,7 @@ def lead(
             await watch.synced.wait()
         log.info("Watching %s", ", ".join(config.namespaces) or "all namespaces")
         async with mlflow.tracker, clusters.exits:
+            clusters.exits.callback(reconciler.errands.stop)
             await asyncio.gather(
                 *(queue.work(reconciler.reconcile) for _ in range(WORKERS)),
                 _sweep_at_start(kube, cache, config, mlflow),

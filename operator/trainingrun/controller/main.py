@@ -47,6 +47,8 @@ def run() -> int:
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.getLogger("kopf").setLevel(logging.WARNING)
     gc.freeze()
+    # Parsed JSON has no cycles, and by default every other object that is read starts a collection.
+    gc.set_threshold(10_000)
     try:
         asyncio.run(_serve(config, settings))
     except LeaseLost as error:

@@ -82,6 +82,7 @@ class Reconciler:
             quiet=quiet,
             answers=self.errands.answers(key),
             children=self.cache.family(key),
+            refused_children=self.actor.refused_children.get(key, {}),
             neighbour=partial(self.cache.neighbour, key),
         )
         return body, run, decide(run, seen, self.settings, datetime.now(UTC))
@@ -147,3 +148,4 @@ class Reconciler:
         self.actor.forget(key)
         self.cache.forget_judged(key, None)
         self.phases.pop(key, None)
+        self.actor.refused_children.pop(key, None)

@@ -16,7 +16,7 @@ from trainingrun.controller.kube import DEFINITIONS, ApiError, Kind, Kube, items
 
 log = logging.getLogger(__name__)
 
-PAGE = 500
+PAGE = 100
 # How often to look for a missing kind if its CRD cannot be watched, and to retry after an error.
 _ABSENT_PAUSE = 5.0
 _ERROR_PAUSE = 1.0

@@ -28,6 +28,9 @@ class Node:
     name: str
     position: int
     after: tuple[str, ...]
+    # Every step upstream, and those of them that must succeed: all but what lies behind an `Always` step.
+    upstream: frozenset[str]
+    needs: frozenset[str]
     always: bool
     reusable: bool
     # Its inputs still name steps.
@@ -36,6 +39,8 @@ class Node:
     hash: str
     # Of everything else in its spec.
     settings: str
+    # Of the part of that which can mend a failure.
+    remedy: str
 
 
 def graph(spec: Spec, raw: Obj) -> list[Node]:
@@ -68,11 +73,16 @@ def graph(spec: Spec, raw: Obj) -> list[Node]:
             name=name,
             position=positions[name],
             after=after[name],
+            upstream=frozenset(after[name]).union(*(nodes[each].upstream for each in after[name])),
+            needs=frozenset(after[name]).union(
+                *(nodes[each].needs for each in after[name] if not nodes[each].always)
+            ),
             always=step.when == "Always",
             reusable=step.reuse == "IfUnchanged",
             spec=own,
             hash=digest([spec_hashes(own)[0], [nodes[earlier].hash for earlier in after[name]]], 10),
             settings=digest(own, 8),
+            remedy=digest([spec_hashes(own)[1], own.get("gates"), own.get("register")], 8),
         )
     return list(nodes.values())
 

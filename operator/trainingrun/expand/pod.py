@@ -145,6 +145,8 @@ def _check_shape(value: Obj, path: Path) -> None:
                 raise refuse((*path, key), "must be a map")
             if key in ("metadata", "spec", "resources"):
                 _check_shape(item, (*path, key))
+        elif key in ("command", "args") and not isinstance(item, list):
+            raise refuse((*path, key), "must be a list, like [python, train.py]")
         elif key in _LISTS:
             if not isinstance(item, list):
                 raise refuse((*path, key), "must be a list")

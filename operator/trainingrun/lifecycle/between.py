@@ -8,12 +8,11 @@ from trainingrun.lifecycle import composing, remote, starting
 from trainingrun.lifecycle.cleanup import clear
 from trainingrun.lifecycle.concluding import conclude
 from trainingrun.lifecycle.faults import fault
-from trainingrun.lifecycle.following import FAILURES
+from trainingrun.lifecycle.following import CANCELLED, FAILURES
 from trainingrun.lifecycle.results import collect
 from trainingrun.lifecycle.turn import HISTORY, Turn, one_line
 
 MAX_BACKOFF = timedelta(minutes=5)
-_CANCELLED = "Cancelled. To train again, remove cancel and change rerun."
 
 
 def between(turn: Turn) -> None:
@@ -117,9 +116,9 @@ def _open_next(turn: Turn, outcome: Outcome | None) -> bool:
 def _cancel(turn: Turn) -> None:
     if turn.status.current:
         turn.note(
-            outcome=Outcome(reason=str(Reason.CANCELLED), message=_CANCELLED, time=turn.stamp, final=True)
+            outcome=Outcome(reason=str(Reason.CANCELLED), message=CANCELLED, time=turn.stamp, final=True)
         )
-    message = _CANCELLED if turn.status.current else "Cancelled before it started. Remove cancel to start it."
+    message = CANCELLED if turn.status.current else "Cancelled before it started. Remove cancel to start it."
     turn.show(Phase.FAILED, Reason.CANCELLED, message)
     turn.set(completion_time=turn.status.completion_time or turn.stamp)
 
@@ -136,15 +135,12 @@ def _retire(turn: Turn) -> None:
     if status.current.collected is None:
         collect(turn)  # one try at closing its MLflow runs; the sweep for orphans is the second
         status = turn.status
-    judged = outcome.reason == Reason.COMPLETED and status.reason in (
-        Reason.GATE_FAILED,
-        Reason.REGISTER_FAILED,
-    )
+    judged = turn.current.verdict or outcome
     entry = HistoryEntry(
         revision=status.revision,
         attempt=status.attempt,
-        reason=status.reason if judged and status.reason else outcome.reason,
-        message=one_line(status.message if judged and status.message else outcome.message, 300),
+        reason=judged.reason,
+        message=one_line(judged.message, 300),
         completion_time=outcome.time,
         summary=status.summary,
         run_id=status.tracking.run_id if status.tracking else None,

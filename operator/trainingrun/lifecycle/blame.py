@@ -101,8 +101,7 @@ def _failure(pod: Pod, log: str) -> Verdict:
     code, told = _exit(container.exit_code), container.report.get("message")
     if pod.trained:
         cause = (
-            told
-            or f"the agent {code} without confirming it; raise terminationGracePeriodSeconds in podTemplate"
+            told or f"the agent {code} without confirming it; it needs a longer terminationGracePeriodSeconds"
         )
         return Verdict(
             Reason.UPLOAD_FAILED, f"Pod {pod.name} trained, but its output was not stored: {cause}", evidence

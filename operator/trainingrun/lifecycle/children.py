@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.hashes import digest
-from trainingrun.api.status import Composition, Phase, Reason, Status
+from trainingrun.api.status import Composition, Phase, Reason, RunReference, Status
 from trainingrun.expand.children import child
 from trainingrun.lifecycle.plan import ApplyChild
 from trainingrun.lifecycle.run import Run
@@ -52,7 +52,11 @@ def keep(turn: Turn, part: str, label: tuple[str, str], spec: Obj, stoppable: bo
     annotations = {names.ANNOTATION_APPLIED: digest(spec)}
     found = find(turn, body["metadata"]["name"])
     if found and found.annotations.get(names.ANNOTATION_APPLIED) == annotations[names.ANNOTATION_APPLIED]:
-        return found.status if found.status.observed_generation == found.generation else _UNSEEN
+        status = found.status if found.status.observed_generation == found.generation else _UNSEEN
+        # The parent has checked the spec, so the fault is in the defaults, and the child starts once they are mended.
+        judged = status.remote or (status.current and status.current.outcome and status.current.outcome.final)
+        waits = status.reason == Reason.INVALID_SPEC and not judged and not notes(turn).stopping
+        return status.but(phase=Phase.PENDING) if waits else status
     if not new:
         turn.be_sure()
     if (tracking := notes(turn).tracking) and notes(turn).run_id:
@@ -60,6 +64,9 @@ def keep(turn: Turn, part: str, label: tuple[str, str], spec: Obj, stoppable: bo
     if not (found and found.deleting):
         body["metadata"]["annotations"] = annotations
         turn.actions.append(ApplyChild(body, found.uid if found else None))
+    if said := turn.seen.refused_children.get(body["metadata"]["name"]):
+        reason = Reason.QUOTA_EXCEEDED if "quota" in said else Reason.POD_REFUSED
+        return _UNSEEN.but(reason=reason, message=f"The API server refuses its TrainingRun: {said}.")
     return _UNSEEN
 
 
@@ -71,6 +78,24 @@ def hold(turn: Turn, name: str, flag: str) -> None:
         turn.actions.append(
             ApplyChild({"metadata": metadata, "spec": found.raw_spec | {flag: True}}, found.uid)
         )
+
+
+def reference(status: Status) -> RunReference | None:
+    """Where a child's MLflow runs are."""
+    if (current := status.current) is None or current.tracking is None:
+        return None
+    tracking = current.tracking.model_copy(update={"metrics": [], "tags": _parent_tag(current.tracking.tags)})
+    return RunReference(
+        tracking=tracking,
+        uid=current.uid,
+        attempt=status.attempt_there,
+        leader=current.leader,
+        run_id=current.run_id,
+    )
+
+
+def _parent_tag(tags: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in tags.items() if key == names.TAG_PARENT_RUN}
 
 
 def settled(status: Status) -> bool:

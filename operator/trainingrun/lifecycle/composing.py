@@ -9,13 +9,13 @@ from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.merge import tidy
 from trainingrun.api.spec import Spec
 from trainingrun.api.status import Composition, HistoryEntry, Phase, Reason, Status, TrackingStatus
-from trainingrun.expand.children import Node, child_name, graph
+from trainingrun.expand.children import child_name, graph
 from trainingrun.lifecycle import children, pipeline, sweeping
 from trainingrun.lifecycle.children import find, note, notes
-from trainingrun.lifecycle.concluding import Source, finish, judge
 from trainingrun.lifecycle.faults import fault
 from trainingrun.lifecycle.plan import Collect, DeleteChild, OpenRun, Tracked
-from trainingrun.lifecycle.results import LATE_RESULTS, bounded_texts
+from trainingrun.lifecycle.results import LATE_RESULTS
+from trainingrun.lifecycle.summing_up import sum_up
 from trainingrun.lifecycle.turn import HISTORY, Turn, one_line
 
 # Children are grouped under the parent's MLflow run, but an outage must not keep them from starting.
@@ -34,9 +34,9 @@ def compose(turn: Turn) -> None:
     """Leaves `status.composition` unset if the spec is no longer a pipeline or a sweep."""
     status = turn.status
     if (turn.edited or status.reason == Reason.INVALID_SPEC) and (invalid := fault(turn)):
-        return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(invalid))
+        return _invalid(turn, invalid)
     if isinstance(spec := turn.run.spec, InvalidSpec):
-        return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(spec))
+        return _invalid(turn, spec)
     if not turn.new_revision:
         return _advance(turn, spec, revised=False)
     turn.be_sure()
@@ -62,7 +62,7 @@ def compose(turn: Turn) -> None:
         attempt=status.attempt,
         start_time=turn.stamp,
         steps=status.steps if spec.steps else [],
-        composition=notes(turn).but(stopping=None, running_since=None, objective=None),
+        composition=notes(turn).but(stopping=None, running_since=None, objective=None, source=None),
         tracking=status.tracking and status.tracking.but(metrics={}, params={}),
         history=history,
         conditions=status.conditions,
@@ -70,14 +70,25 @@ def compose(turn: Turn) -> None:
     return _advance(turn, spec, revised=True)
 
 
-def _hold_edit(turn: Turn, waiting: str) -> None:
-    """The old spec is gone, so what runs is left to finish and nothing else starts."""
+def _pass_on_stop(turn: Turn) -> None:
+    """With no spec to derive children from, what runs is left to finish, nothing starts, and only stopping works."""
     if turn.policy.cancel or turn.policy.suspend:
-        flag = "cancel" if turn.policy.cancel else "suspend"
         for name in turn.seen.children:
-            children.hold(turn, name, flag)
-    message = f"An edit is waiting for {waiting} to end."
-    turn.show(Phase.RUNNING, Reason.TRAINING, message)
+            children.hold(turn, name, "cancel" if turn.policy.cancel else "suspend")
+
+
+def _hold_edit(turn: Turn, waiting: str) -> None:
+    _pass_on_stop(turn)
+    turn.show(Phase.RUNNING, Reason.TRAINING, f"An edit is waiting for {waiting} to end.")
+
+
+def _invalid(turn: Turn, invalid: InvalidSpec) -> None:
+    _pass_on_stop(turn)
+    if any((run := find(turn, name)) and run.status.phase == Phase.RUNNING for name in turn.seen.children):
+        return turn.show(
+            Phase.RUNNING, Reason.INVALID_SPEC, f"Nothing more starts until this is mended: {invalid}"
+        )
+    return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(invalid))
 
 
 def _dissolve(turn: Turn, history: list[HistoryEntry]) -> None:
@@ -105,7 +116,9 @@ def _advance(turn: Turn, spec: Spec, revised: bool) -> None:
     run, raw = turn.run, tidy(turn.run.raw_spec)
     nodes = graph(spec, raw) if spec.steps else []
     edited = revised or turn.edited or turn.status.reason == Reason.INVALID_SPEC
-    if edited and notes(turn).stopping != Reason.CANCELLED:
+    edited = edited or notes(turn).edit_due
+    note(turn, edit_due=edited and not revised and pipeline.setting_up_or_tearing_down(turn, nodes))
+    if edited and not notes(turn).edit_due and notes(turn).stopping != Reason.CANCELLED:
         ended = turn.status.completion_time is not None
         timed_out = notes(turn).stopping == Reason.TIMED_OUT and not turn.new_runtime
         more = (
@@ -133,7 +146,7 @@ def _advance(turn: Turn, spec: Spec, revised: bool) -> None:
     )
     if ended:
         children.stop_clock(turn)
-        _conclude(turn, spec, nodes)
+        sum_up(turn, spec, nodes)
 
 
 def _notice_stop(turn: Turn) -> None:
@@ -173,11 +186,8 @@ def _open_parent_run(turn: Turn) -> bool:
         return turn.passed(notes(turn).since + _PARENT_RUN_PATIENCE)
     if results := reading.results:
         note(turn, run_id=results.run_id)
-        turn.set(
-            tracking=TrackingStatus(
-                run_id=results.run_id, experiment_id=results.experiment_id, url=results.url
-            )
-        )
+        link = {"run_id": results.run_id, "experiment_id": results.experiment_id, "url": results.url}
+        turn.set(tracking=(turn.status.tracking or TrackingStatus(run_id="")).but(**link))
         turn.tracked = "True", "RunFound", f"The children's MLflow runs are grouped at {where.tracking.uri}."
     elif reading.problem:
         turn.tracked = "False", reading.problem.reason, reading.problem.message
@@ -200,47 +210,3 @@ def close_parent_run(turn: Turn) -> None:
         )
         if (reading := turn.ask(errand)) and reading.problem is None:
             note(turn, closed=status.phase)
-
-
-def _conclude(turn: Turn, spec: Spec, nodes: Sequence[Node]) -> None:
-    if spec.sweep:
-        best = turn.status.sweep.best if turn.status.sweep else None
-        source, failed = best.run if best else None, sweeping.failure(turn, spec.sweep)
-        if (found := find(turn, source) if source else None) is None and source:
-            turn.be_sure()
-        stored = found.status.tracking if found else turn.status.tracking
-        metrics, token = stored.metrics if stored else {}, ""
-        success = f"The best trial is {source}."
-    else:
-        metrics, step = pipeline.gather(turn, nodes)
-        last = pipeline.result_step(turn, nodes)
-        source, token = (last.run, f"{last.hash}-{last.execution}") if last else (None, "")
-        failed = f"Step {step.name} failed ({step.reason}): {step.message}" if step else None
-        success = f"All {len(nodes)} steps succeeded."
-    kept = bounded_texts(metrics, [*spec.tracking.metrics, *(gate.metric for gate in spec.gates)])
-    if kept or turn.status.tracking:
-        turn.set(tracking=(turn.status.tracking or TrackingStatus(run_id="")).but(metrics=kept))
-    if notes(turn).stopping == Reason.CANCELLED:
-        finish(
-            turn, Phase.FAILED, Reason.CANCELLED, "Cancelled. To run again, remove cancel and change rerun."
-        )
-    elif notes(turn).stopping:
-        finish(
-            turn,
-            Phase.FAILED,
-            Reason.TIMED_OUT,
-            f"Still running after timeout ({spec.timeout}). Raise it, and change rerun.",
-        )
-    elif failed:
-        finish(turn, Phase.FAILED, Reason.STEP_FAILED, failed)
-    else:
-        judge(turn, success, _source(turn, source or "", token))
-
-
-def _source(turn: Turn, name: str, token: str) -> Source:
-    key, found = f"{notes(turn).uid}/{name}/{token}", find(turn, name)
-    current = found.status.current if found else None
-    if found is None or current is None or current.tracking is None:
-        return Source(key, None, None)
-    where = Tracked(current.tracking, current.uid, found.status.attempt_there, current.leader, current.run_id)
-    return Source(key, where, found.status.output)

@@ -8,10 +8,10 @@ from trainingrun.api.base import scalar_text
 from trainingrun.api.hashes import digest
 from trainingrun.api.mlflow import Register
 from trainingrun.api.results import Problem
-from trainingrun.api.status import Output, Phase, Reason, RegisteredModel
+from trainingrun.api.status import Outcome, Output, Phase, Reason, RegisteredModel
 from trainingrun.lifecycle.plan import RegisterModel, Tracked
 from trainingrun.lifecycle.results import collect, collected, tracked
-from trainingrun.lifecycle.turn import Turn
+from trainingrun.lifecycle.turn import Turn, one_line
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ def _wait(turn: Turn, message: str) -> bool:
 
 def finish(turn: Turn, phase: Phase, reason: Reason, message: str) -> bool:
     turn.show(phase, reason, message)
-    turn.set(completion_time=turn.status.completion_time or turn.stamp)
+    turn.set(completion_time=(ended := turn.status.completion_time or turn.stamp))
+    if turn.status.current:
+        rejected = Outcome(reason=str(reason), message=one_line(message, 300), time=ended, final=True)
+        turn.note(verdict=rejected if phase == Phase.FAILED else None)
     return True
 
 

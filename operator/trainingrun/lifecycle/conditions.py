@@ -39,6 +39,9 @@ def set_conditions(turn: Turn) -> None:
 
     def condition(kind: str, value: Any, why: str, text: str) -> Condition:
         before = status.condition(kind)
+        same = before and (before.status, before.reason, before.message) == (value, why, text)
+        if before and same and before.observed_generation == generation:
+            return before
         return Condition.model_construct(
             type=kind,
             status=value,

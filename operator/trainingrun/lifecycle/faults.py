@@ -54,6 +54,9 @@ def _check_family(turn: Turn, spec: Spec) -> None:
     family.check(spec, tidy(turn.run.raw_spec), judge)
     if spec.sweep and not spec.cluster_name:
         _check_tracking(turn, spec, "sweep")
+    elsewhere = spec.cluster_name or any(step.cluster_name or step.tracking.uri for step in spec.steps)
+    if spec.steps and not elsewhere and (spec.gates or spec.register_):
+        _check_tracking(turn, spec, "gates" if spec.gates else "register")
     piped = any(each.step for step in spec.steps for each in step.inputs)
     if (
         piped

@@ -15,6 +15,7 @@ from trainingrun.lifecycle.results import take, take_output, tracked
 from trainingrun.lifecycle.seen import Job
 from trainingrun.lifecycle.turn import Turn, one_line
 
+CANCELLED = "Cancelled. To train again, remove cancel and change rerun."
 # What each ending is charged to. Any other is free, or final by itself.
 FAILURES = (
     Reason.TRAINER_FAILED,
@@ -24,6 +25,8 @@ FAILURES = (
     Reason.UPLOAD_FAILED,
 )
 _UID_CAN_WAIT = timedelta(seconds=30)
+_CANCELLED = Verdict(Reason.CANCELLED, CANCELLED, final=True)
+_NODE_PATIENCE = timedelta(minutes=2)
 _RETRY_CREATE = timedelta(seconds=5)
 
 
@@ -32,7 +35,11 @@ def follow(turn: Turn) -> None:
     job = next((each for each in turn.seen.jobs if each.name == turn.status.job.name), None)
     if job and turn.status.job.uid not in (None, job.uid):
         job = None
-    pods = [pod for pod in turn.seen.pods if pod.attempt == turn.status.attempt and not _recalled(turn, pod)]
+    pods = [
+        pod
+        for pod in turn.seen.pods
+        if pod.attempt == turn.status.attempt and pod.owned and not _recalled(turn, pod)
+    ]
     turn.follow = tracked(turn)
     if turn.follow and turn.seen.reading:
         take(turn, turn.seen.reading)
@@ -199,9 +206,7 @@ def _interrupted(turn: Turn, verdict: Verdict | None, pods: list[Pod]) -> Verdic
     edited = turn.new_revision or turn.new_runtime
     replace = turn.status.phase != Phase.RUNNING or (turn.new_revision and policy.update_policy == "Restart")
     if policy.cancel:
-        verdict = Verdict(
-            Reason.CANCELLED, "Cancelled. To train again, remove cancel and change rerun.", final=True
-        )
+        verdict = _CANCELLED
     elif policy.suspend:
         verdict = Verdict(Reason.SUSPENDED, "Suspended.")
     elif edited and replace and fault(turn) is None:
@@ -224,13 +229,27 @@ def _mention_edit(turn: Turn) -> None:
         turn.set(message=f"{turn.status.message} {one_line(remark)}"[:2000])
 
 
+def _uploading(turn: Turn, leader: Pod) -> Verdict | None:
+    """A kubelet ends the upload within the grace period, so silence after that means the node is lost."""
+    if turn.policy.cancel:
+        turn.be_sure()
+        return _CANCELLED
+    if turn.passed((leader.trainer.finished or turn.now) + timedelta(seconds=leader.grace) + _NODE_PATIENCE):
+        turn.be_sure()
+        return Verdict(
+            Reason.DISRUPTED,
+            f"Pod {leader.name} trained, but node {leader.node} fell silent during the upload.",
+        )
+    turn.show(Phase.RUNNING, Reason.COLLECTING_RESULTS, f"Pod {leader.name} is uploading its output.")
+    return None
+
+
 def _finishing(turn: Turn, leader: Pod | None, pods: list[Pod]) -> Verdict | None:
     """The leader's trainer has exited with 0."""
     if turn.current.leader_done_at is None:
         assert leader is not None
         if not leader.succeeded:
-            turn.show(Phase.RUNNING, Reason.COLLECTING_RESULTS, f"Pod {leader.name} is uploading its output.")
-            return None
+            return _uploading(turn, leader)
         # Stored now, because the leader's pod may be gone by the time that the others end.
         turn.note(leader_done_at=turn.stamp)
         take_output(turn, leader)
@@ -260,5 +279,7 @@ def _end(turn: Turn, verdict: Verdict, pods: list[Pod]) -> None:
     )
     if verdict.reason in (*FAILURES, Reason.DISRUPTED):
         turn.events.append(Event("Warning", verdict.reason, message))
+    if verdict.reason == Reason.TIMED_OUT:
+        turn.set(runtime_hash=turn.run.hashes[1])  # or an edit from before would start the clock again
     turn.actions.clear()
     turn.follow = None

@@ -26,7 +26,8 @@ def run_overdue(turn: Turn) -> Verdict | None:
     spent = timedelta(seconds=turn.status.running_seconds)
     if policy.timeout and turn.passed(since + duration(policy.timeout) - spent):
         message = (
-            f"Still training after timeout ({policy.timeout}). Raise it, and change rerun to train again."
+            f"Still training after timeout ({policy.timeout}). Raise it; then any how-it-runs edit, such as an "
+            "annotation in podMetadata, resumes from the checkpoint, and a new rerun starts afresh."
         )
         return Verdict(Reason.TIMED_OUT, message, final=True)
     if policy.progress_timeout and turn.follow:

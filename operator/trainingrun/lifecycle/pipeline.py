@@ -33,6 +33,13 @@ def edit_must_wait(turn: Turn, nodes: Sequence[Node]) -> str | None:
     return None
 
 
+def setting_up_or_tearing_down(turn: Turn, nodes: Sequence[Node]) -> bool:
+    runs = (
+        find(turn, child_name(turn.run.name, turn.run.uid, node.name)) for node in nodes if not node.reusable
+    )
+    return any(run and run.status.phase == Phase.RUNNING for run in runs)
+
+
 def replan(turn: Turn, nodes: Sequence[Node], revised: bool) -> bool:
     """Mark the steps that an edit runs again. Returns whether there are any."""
     before = {step.name: step for step in turn.status.steps}
@@ -45,7 +52,7 @@ def replan(turn: Turn, nodes: Sequence[Node], revised: bool) -> bool:
         step = before.get(node.name)
         if step is None or step.hash != node.hash:
             return afresh(node)
-        if step.phase == Phase.FAILED and step.settings != node.settings and step.reason != Reason.CANCELLED:
+        if step.phase == Phase.FAILED and step.remedy != node.remedy and step.reason != Reason.CANCELLED:
             # The same child and revision, so it resumes from its checkpoint or is only judged again.
             return afresh(node).but(execution=step.execution)
         return None
@@ -55,9 +62,11 @@ def replan(turn: Turn, nodes: Sequence[Node], revised: bool) -> bool:
         step.phase == SKIPPED or step.reason == Reason.CANCELLED for step in before.values()
     )
     if again or stopped:
+        resumed = {node.name for node in nodes if node.name in again and node.reusable}
         for node in nodes:
             step = again.get(node.name) or before[node.name]
-            if not node.reusable or step.phase == SKIPPED or step.reason == Reason.CANCELLED:
+            outdated = node.always and node.upstream & resumed
+            if not node.reusable or outdated or step.phase == SKIPPED or step.reason == Reason.CANCELLED:
                 again[node.name] = afresh(node)
     ordered = sorted(nodes, key=lambda node: node.position)
     turn.set(steps=[again.get(node.name) or before[node.name] for node in ordered])
@@ -105,9 +114,12 @@ def _decide_start(
     turn: Turn, node: Node, step: StepStatus, steps: dict[str, StepStatus], may_start: bool, untouched: bool
 ) -> StepStatus:
     name, stopping = child_name(turn.run.name, turn.run.uid, node.name), notes(turn).stopping
-    earlier = [steps[other] for other in node.after]
+    # All of them, because a set-up step can run again behind one that is reused.
+    earlier = [other for other in steps.values() if other.name in node.upstream]
     if all(other.phase in _ENDED for other in earlier):
-        bad = next((other for other in earlier if other.phase != Phase.SUCCEEDED), None)
+        bad = next(
+            (other for other in earlier if other.name in node.needs and other.phase != Phase.SUCCEEDED), None
+        )
         needed = {each["step"] for each in node.spec.get("inputs", []) if "step" in each}
         missing = next((other for other in earlier if other.name in needed and not other.output_uri), None)
         if stopping and (untouched or not node.always):
@@ -123,7 +135,7 @@ def _decide_start(
                 f"Step {missing.name} kept no output to take as an input. Set storage.uri, and change rerun."
             )
             return step.but(
-                phase=Phase.FAILED, reason=Reason.INPUT_FAILED, message=message, settings=node.settings
+                phase=Phase.FAILED, reason=Reason.INPUT_FAILED, message=message, remedy=node.remedy
             )
         if may_start and (stopping or not turn.policy.suspend):
             return step.but(run=name)
@@ -156,7 +168,9 @@ def _record(turn: Turn, node: Node, step: StepStatus, status: Status) -> StepSta
     counted = step.gpu_seconds
     turn.set(gpu_seconds=turn.status.gpu_seconds + status.gpu_seconds - counted)
     if status.phase == Phase.FAILED:
-        return step.but(message=one_line(status.message or "", 600), gpu_seconds=status.gpu_seconds)
+        return step.but(
+            remedy=node.remedy, message=one_line(status.message or "", 600), gpu_seconds=status.gpu_seconds
+        )
     output = status.output.uri if status.output else None
     return step.but(summary=status.summary, output_uri=output, message=None, gpu_seconds=status.gpu_seconds)
 

@@ -141,10 +141,12 @@ class HandOver(Errand[Status | Problem]):
     annotations: dict[str, str]
     # The receipt to give it, if it has to be created although it has finished.
     finished: Status | None
+    # With no spec: `cancel` or `suspend`, to set there.
+    stop: str | None = None
 
     @property
     def key(self) -> str:
-        return repr((self.cluster, self.name, self.spec))
+        return repr((self.cluster, self.name, self.spec, self.stop))
 
 
 @dataclass(frozen=True)

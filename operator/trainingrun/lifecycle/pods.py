@@ -57,6 +57,9 @@ class Pod:
     phase: str = "Pending"
     node: str | None = None
     gpus: int = 0
+    grace: int = 30
+    # Whether a job made it. Anyone can copy a pod with its labels, say to debug it.
+    owned: bool = True
     admitted: datetime | None = None
     # Why it is not scheduled: reason and message.
     unscheduled: tuple[str, str] | None = None
@@ -193,6 +196,8 @@ def pod_from_json(body: Obj) -> Pod:
         phase=status.get("phase", "Pending"),
         node=spec.get("nodeName"),
         gpus=number(annotations.get(names.ANNOTATION_GPUS)),
+        grace=spec.get("terminationGracePeriodSeconds", 30),
+        owned=any(owner["kind"].endswith("Job") for owner in metadata.get("ownerReferences") or ()),
         admitted=moment(status.get("startTime")),
         unscheduled=conditions.get(("PodScheduled", "False")),
         evicted=by_kubelet or conditions.get(("DisruptionTarget", "True")),

@@ -39,7 +39,7 @@ def mirror(turn: Turn) -> None:
     assert remote is not None
     invalid, spec = fault(turn), turn.spec
     if invalid or spec is None:
-        return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(invalid))
+        return _invalid(turn, remote, str(invalid))
     if _leaving(turn, remote):
         busy = status.phase == Phase.RUNNING and not (turn.new_revision and spec.update_policy == "Restart")
         if not busy and (turn.new_revision or remote.reason not in _JUDGED):
@@ -60,9 +60,32 @@ def mirror(turn: Turn) -> None:
     if isinstance(answer, Problem):
         phase = Phase.RUNNING if status.phase == Phase.RUNNING else Phase.PENDING
         turn.show(phase, answer.reason, answer.message)
+        _cancel_undelivered(turn, remote)
     elif turn.edited and (status.finished or status.phase is None):
         turn.show(Phase.PENDING, Reason.STARTING, f"Passing the edit to cluster {remote.cluster}.")
     return None
+
+
+def _cancel_undelivered(turn: Turn, remote: Remote) -> None:
+    """A pipeline cannot tear down while this step has not ended."""
+    since = (remote.cancel_since or turn.stamp) if turn.policy.cancel else None
+    turn.set(remote=remote.but(cancel_since=since))
+    if since and turn.passed(since + turn.settings.remote_give_up_after):
+        message = f"Cancelled here, but cluster {remote.cluster} does not answer. Check {remote.name} there."
+        turn.show(Phase.FAILED, Reason.CANCELLED, message)
+
+
+def _invalid(turn: Turn, remote: Remote, message: str) -> None:
+    """The run goes on there as it was, and can still be stopped."""
+    stop = "cancel" if turn.policy.cancel else "suspend" if turn.policy.suspend else None
+    labels, name = {names.LABEL_ORIGIN: turn.run.uid}, child_name(turn.run.name, turn.run.uid, "remote")
+    answer = (
+        None
+        if turn.status.completion_time
+        else turn.ask(HandOver(remote.cluster, name, None, labels, {}, None, stop))
+    )
+    going = (answer if isinstance(answer, Status) else turn.status).phase == Phase.RUNNING
+    turn.show(Phase.RUNNING if going else Phase.FAILED, Reason.INVALID_SPEC, message)
 
 
 def _errand(turn: Turn, remote: Remote) -> HandOver:
@@ -116,7 +139,7 @@ def _copy(turn: Turn, remote: Remote, there: Status) -> None:
         history=[*remote.history_before, *earlier][-HISTORY:],
         inputs=here.inputs,
         conditions=here.conditions,
-        remote=remote.but(reason=there.reason, runtime_hash=there.runtime_hash),
+        remote=remote.but(cancel_since=None, reason=there.reason, runtime_hash=there.runtime_hash),
         composition=None,
     )
     if tracked := there.condition("Tracked"):

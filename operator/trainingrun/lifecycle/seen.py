@@ -102,5 +102,7 @@ class Seen:
     answers: Mapping[str, Any] = field(default_factory=dict)
     # The names of the runs that this one owns.
     children: Collection[str] = ()
+    # By name, why the API server last refused a child.
+    refused_children: Mapping[str, str] = field(default_factory=dict)
     # Another run of the namespace, by name. Its next change brings another turn.
     neighbour: Callable[[str], Run | None] = lambda _: None

@@ -10,7 +10,7 @@ from trainingrun.api import names
 from trainingrun.api.base import Obj, scalar_text
 from trainingrun.api.hashes import digest
 from trainingrun.api.spec import Spec
-from trainingrun.api.status import BestTrial, Phase, Reason, Status, SweepStatus
+from trainingrun.api.status import BestTrial, Phase, Reason, Status, SweepStatus, TrackingStatus
 from trainingrun.api.sweep import Sweep
 from trainingrun.expand.children import child_name, trial_spec
 from trainingrun.expand.trials import trial_parameters
@@ -130,6 +130,11 @@ def _consider(turn: Turn, sweep: Sweep, index: int, status: Status) -> None:
         name: one_line(scalar_text(each), 100) for name, each in trial_parameters(sweep, index).items()
     }
     best = BestTrial(run=trial_name(turn, index), trial=index, parameters=parameters, value=text)
+    # Kept here, because the trial may be deleted before the sweep is judged.
+    assert status.tracking is not None
+    kept = status.tracking.model_dump(include={"metrics", "omitted_metrics"}, by_alias=False)
+    turn.set(tracking=(turn.status.tracking or TrackingStatus(run_id="")).but(**kept))
+    note(turn, source=children.reference(status))
     output = status.output and status.output.but(paths=[], complete=False)
     turn.set(sweep=_state(turn).but(best=best), summary=f"{one_line(metric, 40)}={value:.4g}", output=output)
 
