@@ -1,0 +1,180 @@
+"""Plays the kubelet and the trainers, and keeps the record against which the operator is checked."""
+
+import asyncio
+import contextlib
+import json
+import os
+import tempfile
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.agent_pod import Pod as AgentPod
+from rig.stage import KUBEFLOW, ended, pod_status, running, variables
+from rig.trainer import Trainer
+from trainingrun.api import names
+from trainingrun.api.agent_plan import PLAN_VARIABLE, Plan
+from trainingrun.expand.indexed import INDEX_ANNOTATION
+from trainingrun.sandbox.kube import MERGE, ApiError, Kube, Object, core
+
+# What an attempt that will fail logs. It passes every gate, so a verdict that rests on it shows.
+DECOY = 0.999
+_AGENT_GRACE = 20
+_EXITS = {"ok": (0, ""), "crash": (1, ""), "oom": (137, "OOMKilled")}
+
+
+@dataclass
+class Attempt:
+    """What really happened."""
+
+    ending: str = ""
+    accuracy: float = DECOY
+    # How often each pod was started, and under which jobs.
+    starts: Counter[str] = field(default_factory=Counter)
+    jobs: set[tuple[str, str]] = field(default_factory=set)
+    began: float = field(default_factory=time.monotonic)
+    # When its last container stopped.
+    stopped: float = 0.0
+    running: int = 0
+    run_id: str = ""
+    logged: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+async def insist(kube: Kube, method: str, path: str, body: Object | None = None) -> Object | None:
+    """Through a restart of the API server. None if the object is gone, or was made by a try that got no answer."""
+    while True:
+        try:
+            return await kube.call(method, path, body, MERGE if method == "PATCH" else "application/json")
+        except ApiError as error:
+            # A server that is starting does not know the custom kinds yet, and words that differently.
+            if error.code == 409 or (error.code == 404 and '" not found' in str(error)):
+                return None
+            if error.code in (400, 422):
+                raise
+        await asyncio.sleep(0.3)
+
+
+class Kubelet:
+    def __init__(
+        self, kube: Kube, trainer: Trainer, tasks: asyncio.TaskGroup, folder: Path, keys: Object
+    ) -> None:
+        self._kube, self._trainer, self._tasks, self._folder, self._keys = kube, trainer, tasks, folder, keys
+        self._told_to_stop: dict[str, asyncio.Event] = {}
+        # By the run's name, then by number.
+        self.attempts: defaultdict[str, defaultdict[int, Attempt]] = defaultdict(lambda: defaultdict(Attempt))
+
+    def pod_changed(self, pod: Object, gone: bool) -> None:
+        uid = pod["metadata"]["uid"]
+        if uid not in self._told_to_stop:
+            self._told_to_stop[uid] = asyncio.Event()
+            self._tasks.create_task(self._keep(pod, self._told_to_stop[uid]))
+        if gone or "deletionTimestamp" in pod["metadata"]:
+            self._told_to_stop[uid].set()
+
+    async def _keep(self, pod: Object, stop: asyncio.Event) -> None:
+        if not stop.is_set():
+            metadata = pod["metadata"]
+            attempt = self.attempts[metadata["labels"][names.LABEL_RUN]][
+                int(metadata["labels"][names.LABEL_ATTEMPT])
+            ]
+            attempt.starts[_replica(pod)] += 1
+            attempt.jobs |= {(owner["name"], owner["uid"]) for owner in metadata["ownerReferences"]}
+            attempt.running += 1
+            phase, states = await self._run(pod, attempt, stop)
+            attempt.running, attempt.stopped = attempt.running - 1, time.monotonic()
+            await self._report(pod, pod_status(pod, phase, states))
+        await stop.wait()
+        await self._let_kubeflow_notice(pod)
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+        await insist(self._kube, "DELETE", _path(pod), options)
+
+    async def _run(self, pod: Object, attempt: Attempt, stop: asyncio.Event) -> tuple[str, Object]:
+        env, main = variables(pod), pod["spec"]["containers"][0]["name"]
+        parameters, number = json.loads(env["TRAININGRUN_PARAMETERS"]), int(env["TRAININGRUN_ATTEMPT"])
+        endings = parameters["endings"].split(",")
+        ending = attempt.ending = attempt.ending or endings[min(number, len(endings)) - 1]
+        leads, alone = _role(pod, env)
+        if agent := self._agent(pod):
+            report = await asyncio.to_thread(agent.fetch, 10)
+            if not report["ok"]:
+                attempt.ending = "input"
+                waiting = {
+                    n: {"waiting": {"reason": "PodInitializing"}} for n in (main, names.SYNC_CONTAINER)
+                }
+                return "Failed", waiting | {names.FETCH_CONTAINER: ended(1, message=json.dumps(report))}
+        await self._report(
+            pod, pod_status(pod, "Running", {main: running(), names.SYNC_CONTAINER: running()})
+        )
+        if leads:
+            attempt.accuracy = parameters["accuracy"] if ending == "ok" else DECOY
+            attempt.run_id = await self._trainer.start_run(pod)
+            await self._trainer.log(attempt.run_id, accuracy=attempt.accuracy)
+            if ending == "ok":
+                await self._trainer.log_model(attempt.run_id)
+            attempt.logged.set()
+        # Of two pods the worker is the one to fail, and the leader waits for it in vain.
+        hangs = ending == "hang" or (ending != "ok" and leads and not alone)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), None if hangs else parameters["seconds"])
+            attempt.ending = attempt.ending if hangs else "stopped early"
+            return "Failed", {main: ended(143)}
+        if ending == "evict":
+            condition = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+            await self._report(pod, {"conditions": [condition]})
+            await insist(self._kube, "DELETE", _path(pod))
+            # A script that saves and leaves on SIGTERM, which Kubeflow takes for a success.
+            return "Succeeded", {main: ended(0)}
+        states = {main: ended(*_EXITS[ending])}
+        if agent:
+            script = f'echo {attempt.run_id} >"$OUT/model"'
+            report = await asyncio.to_thread(lambda: agent.start(script, _AGENT_GRACE).finish())
+            states[names.SYNC_CONTAINER] = ended(0 if report["ok"] else 1, message=json.dumps(report))
+            attempt.ending = ending if report["ok"] else "upload"
+        return "Succeeded" if ending == "ok" else "Failed", states
+
+    def _agent(self, pod: Object) -> AgentPod | None:
+        """The real agent, in threads of this process."""
+        for container in pod["spec"].get("initContainers", ()):
+            if container["name"] == names.SYNC_CONTAINER:
+                plan = Plan.load(
+                    next(each["value"] for each in container["env"] if each["name"] == PLAN_VARIABLE)
+                )
+                os.environ.update(
+                    {plan.storage.secret.prefix + key: value for key, value in self._keys.items()}
+                )
+                return AgentPod(plan, plan.leader, Path(tempfile.mkdtemp(dir=self._folder)))
+        return None
+
+    async def _report(self, pod: Object, status: Object) -> None:
+        await insist(self._kube, "PATCH", f"{_path(pod)}/status", {"status": status})
+
+    async def _let_kubeflow_notice(self, pod: Object) -> None:
+        """Were the pod to go first, Kubeflow would make it again, through no fault of the operator."""
+        owner = pod["metadata"]["ownerReferences"][0]
+        path = (
+            f"{KUBEFLOW}/namespaces/{pod['metadata']['namespace']}/{owner['kind'].lower()}s/{owner['name']}"
+        )
+        while owner["kind"] != "Job" and (job := await insist(self._kube, "GET", path)):
+            if job.get("status", {}).get("completionTime"):
+                return
+            await asyncio.sleep(0.5)
+
+
+def _path(pod: Object) -> str:
+    return core(pod["metadata"]["namespace"], "pods", pod["metadata"]["name"])
+
+
+def _replica(pod: Object) -> str:
+    metadata = pod["metadata"]
+    index = metadata.get("annotations", {}).get(INDEX_ANNOTATION)
+    return metadata["name"] if index is None else f"{metadata['ownerReferences'][0]['name']}-{index}"
+
+
+def _role(pod: Object, env: dict[str, str]) -> tuple[bool, bool]:
+    """Whether the pod leads, and whether it is the only one."""
+    role = pod["metadata"]["labels"][names.LABEL_ROLE]
+    # Like PyTorch pods share one Indexed Job, in which all are called workers.
+    all_alike = pod["metadata"]["ownerReferences"][0]["kind"] == "Job" and "TF_CONFIG" not in env
+    leads = (role != "worker" or all_alike) and _replica(pod).endswith("-0")
+    return leads, env.get("WORLD_SIZE", "1") == "1" and "TF_CONFIG" not in env

@@ -1,0 +1,165 @@
+"""One soak: submit the runs amid the faults, wait for rest, and gather the evidence."""
+
+import asyncio
+import json
+import random
+import ssl
+import time
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import partial
+
+from harness.s3 import BUCKET, S3
+from rig.servers import Servers
+from rig.stage import KUBEFLOW, RUNS, manifest, run_path
+from rig.trainer import Trainer
+from soak.checks import Evidence, violations
+from soak.faults import Misfortune, Replicas
+from soak.gateway import Gateway
+from soak.kubelet import Kubelet, insist
+from soak.workload import NAMESPACES, S3_SECRET, Submission, workload
+from trainingrun.api import names
+from trainingrun.sandbox.credentials import write_kubeconfig
+from trainingrun.sandbox.kube import Object, core
+from trainingrun.sandbox.seed import OPERATOR_ACCOUNT, OPERATOR_NAMESPACE
+
+# Shorter than the defaults, so that more recoveries fit into a soak.
+_TIMINGS = {"BACKOFF": "1s", "POLL_INTERVAL": "3s", "WATCH_TIMEOUT": "3s", "LEASE_DURATION": "6s"}
+_REST_PATIENCE = 480
+_SILENCE = 3
+# Twice the longest that the operator waits before it tries anything again.
+_LONGEST_PAUSE = 60
+
+
+@dataclass(frozen=True)
+class Size:
+    runs: int
+    # For how long runs arrive and faults strike, and how often each kind of fault does.
+    seconds: float
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Result:
+    violations: dict[str, list[str]]
+    faults: dict[str, int]
+    runs: int
+    attempts: int
+    seconds_to_rest: float
+
+
+class Soak:
+    kubelet: Kubelet
+
+    def __init__(self, servers: Servers, s3: S3, seed: int, size: Size) -> None:
+        self._servers, self._s3, self._seed, self._size = servers, s3, seed, size
+        self._kube, self._trainer = servers.kube, Trainer(servers.http, servers.mlflow)
+        self._submitted: list[Submission] = []
+        self._runs: dict[str, Object] = {}
+        self._endings: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+        self._last_change = time.monotonic()
+
+    async def run(self, tasks: asyncio.TaskGroup) -> Result:
+        gateways = await self._set_up()
+        servers = self._servers
+        kubeconfig = servers.layout.root / "gateway.kubeconfig"
+        write_kubeconfig(kubeconfig, servers.layout, gateways["API"].url, OPERATOR_ACCOUNT, servers.token)
+        settings = _TIMINGS | {
+            "LEASE": f"{OPERATOR_NAMESPACE}/trainingrun",
+            "DEFAULTS": json.dumps({"tracking": {"uri": gateways["MLflow"].url}}),
+        }
+        replicas = Replicas(servers, partial(servers.operator, kubeconfig=kubeconfig, **settings))
+        self.kubelet = Kubelet(self._kube, self._trainer, tasks, servers.layout.data, self._s3.keys)
+        tasks.create_task(replicas.keep_up())
+        tasks.create_task(self._kube.watch("/api/v1/pods", self.kubelet.pod_changed))
+        tasks.create_task(self._kube.watch(f"{RUNS}/{names.PLURAL}", self._run_changed))
+        await replicas.leader()
+
+        storage = {
+            "uri": f"s3://{BUCKET}/{self._seed}",
+            "endpoint": gateways["S3"].url,
+            "secretName": S3_SECRET,
+        }
+        self._submitted = workload(self._size.runs, random.Random(self._seed), storage)
+        for index, each in enumerate(self._submitted):
+            tasks.create_task(self._play_user(each, index * self._size.seconds / self._size.runs))
+        misfortune = Misfortune(servers, replicas, gateways, self._seed)
+        await misfortune.strike(self._size.seconds, self._size.rounds)
+        calm = time.monotonic()
+        found = await self._come_to_rest(calm + _REST_PATIENCE)
+        attempts = sum(map(len, self.kubelet.attempts.values()))
+        return Result(found, misfortune.tally, len(self._runs), attempts, time.monotonic() - calm)
+
+    async def _set_up(self) -> dict[str, Gateway]:
+        servers = self._servers
+        manager = servers.programs.controller_manager()
+        command = [word for word in manager.command if not word.startswith("--controllers")]
+        servers.spawn(replace(manager, command=[*command, "--controllers=job,garbagecollector"]))
+        servers.spawn(servers.programs.stand_in())
+        for namespace in NAMESPACES:
+            await servers.namespace(namespace)
+            secret = {"metadata": {"name": S3_SECRET}, "stringData": self._s3.keys}
+            await self._kube.call("POST", core(namespace, "secrets"), secret)
+        tls = ssl.create_default_context(cafile=servers.layout.authority)
+        return {
+            name: await servers.exits.enter_async_context(
+                Gateway(upstream, random.Random(f"{self._seed} {name}")).serving(tls)
+            )
+            for name, upstream in (
+                ("API", servers.api),
+                ("MLflow", servers.mlflow),
+                ("S3", self._s3.endpoint),
+            )
+        }
+
+    def _run_changed(self, run: Object, gone: bool) -> None:
+        name, status = run["metadata"]["name"], run.get("status", {})
+        self._runs[name], self._last_change = run, time.monotonic()
+        if status.get("phase") in ("Succeeded", "Failed") or name in self._endings:
+            self._endings[name].add((status["phase"], status["reason"]))
+
+    async def _play_user(self, each: Submission, delay: float) -> None:
+        await asyncio.sleep(delay)
+        await insist(self._kube, "POST", run_path(each.namespace), manifest(each.name, each.spec))
+        if each.kind in ("cancelled", "deleted"):
+            while 1 not in self.kubelet.attempts.get(each.name, ()):
+                await asyncio.sleep(0.3)
+            await self.kubelet.attempts[each.name][1].logged.wait()
+            change = ("PATCH", {"spec": {"cancel": True}}) if each.kind == "cancelled" else ("DELETE", None)
+            await insist(self._kube, change[0], run_path(each.namespace, each.name), change[1])
+
+    async def _come_to_rest(self, deadline: float) -> dict[str, list[str]]:
+        """Judged only once no run has been written for a while, so a run that never stops changing fails."""
+        while time.monotonic() < min(deadline, self._last_change + _LONGEST_PAUSE):
+            await asyncio.sleep(1)
+            if time.monotonic() - self._last_change > _SILENCE:
+                if not any((found := violations(await self._evidence())).values()):
+                    return found
+                await asyncio.sleep(2)
+        found = violations(await self._evidence())
+        if time.monotonic() - self._last_change < _SILENCE:
+            found["All at rest"].append("runs are still being written")
+        return found
+
+    async def _evidence(self) -> Evidence:
+        async def listed(*paths: str) -> list[Object]:
+            return [item for path in paths for item in (await insist(self._kube, "GET", path))["items"]]
+
+        runs = {run["metadata"]["name"]: run for run in await listed(f"{RUNS}/{names.PLURAL}")}
+        versions = await self._trainer.call("model-versions/search", "GET", max_results=1000)
+        return Evidence(
+            submitted=self._submitted,
+            attempts=self.kubelet.attempts,
+            endings=self._endings,
+            runs=runs,
+            jobs=await listed(f"{KUBEFLOW}/pytorchjobs", f"{KUBEFLOW}/tfjobs", "/apis/batch/v1/jobs"),
+            pods=await listed("/api/v1/pods"),
+            mlflow_runs=await self._trainer.search(),
+            versions=versions.get("model_versions", []),
+            outputs={name: self._output(run) for name, run in runs.items() if "storage" in run["spec"]},
+        )
+
+    def _output(self, run: Object) -> str | None:
+        prefix = run.get("status", {}).get("output", {}).get("uri", "").removeprefix(f"s3://{BUCKET}/")
+        model = self._s3.get(f"{prefix}run.json") and self._s3.get(f"{prefix}output/model")
+        return model.decode().strip() if model else None
