@@ -58,7 +58,9 @@ def test_code_from_a_config_map_is_a_writable_copy_and_needs_no_storage(ns):
 
 def test_storage_does_not_cost_the_trainer_variables_that_a_shell_would_drop(ns):
     ns.use_storage()
-    run = ns.apply({"command": ["printenv", "log.level"], "env": [{"name": "log.level", "value": "a $$(b) c"}]})
+    run = ns.apply(
+        {"command": ["printenv", "log.level"], "env": [{"name": "log.level", "value": "a $$(b) c"}]}
+    )
     assert printed(run) == ["a $(b) c"]
 
 

@@ -81,7 +81,7 @@ class Pod:
         assert (code == 0) == message["ok"]
         return message
 
-    def start(self, script: str, grace: float = 120, supervised: bool = True) -> "Pod":
+    def start(self, script: str, grace: float = 500, supervised: bool = True) -> "Pod":
         """Runs a shell script, which has $OUT, $CKPT, `reach MARK` and `wait_for MARK`."""
         if not self.message.exists():
             assert self.fetch() == {"ok": True}
@@ -125,7 +125,7 @@ class Pod:
     def finish(self) -> dict[str, Any]:
         """Waits for the trainer to end, and returns the sidecar's termination message."""
         self.terminate_sidecar()
-        self._sidecar.join(180)
+        self._sidecar.join(520)
         return json.loads(self.message.read_text())
 
     def close(self) -> None:

@@ -124,7 +124,7 @@ class Store:
         def describe(response: BaseHTTPResponse) -> Stored:
             size = response.headers.get("content-range", "").rpartition("/")[2]
             return Stored(
-                key, int(size or response.headers.get("content-length", 0)), response.headers.get("etag")
+                key, int(size or response.headers.get("content-length", "0")), response.headers.get("etag")
             )
 
         try:
