@@ -12,7 +12,7 @@ RUN python -m venv /opt/trainingrun && /opt/trainingrun/bin/pip install --no-cac
 FROM ${BASE_IMAGE}
 # The agent fetches `code.git` with git.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates git openssh-client \
+    && apt-get install -y --no-install-recommends ca-certificates git \
     && rm -r /var/lib/apt/lists/* \
     && useradd --uid 65532 --user-group --no-create-home trainingrun
 COPY --from=build /opt/trainingrun /opt/trainingrun
