@@ -49,7 +49,10 @@ class Actor:
     creations: dict[Key, Creation] = field(default_factory=dict)
     refused_children: dict[Key, dict[str, str]] = field(default_factory=dict)
     _nudged: dict[Key, float] = field(default_factory=dict)
-    _events: asyncio.Queue[Obj] = field(default_factory=lambda: asyncio.Queue(_EVENT_BACKLOG))
+    # The run's namespace, name and UID, what happened to it, and when.
+    _events: asyncio.Queue[tuple[str, str, str, Event, str]] = field(
+        default_factory=lambda: asyncio.Queue(_EVENT_BACKLOG)
+    )
 
     def forget(self, key: Key) -> None:
         self.creations.pop(key, None)
@@ -171,42 +174,40 @@ class Actor:
                 raise
 
     def announce(self, run: Run, event: Event) -> None:
-        now = _timestamp()
         log.info("%s/%s: %s: %s", run.namespace, run.name, event.reason, event.message)
         with contextlib.suppress(asyncio.QueueFull):
-            self._events.put_nowait(
-                {
-                    "metadata": {
-                        "namespace": run.namespace,
-                        "generateName": f"{run.name[:200].rstrip('-.')}-",
-                    },
-                    "involvedObject": _reference(run) | {"namespace": run.namespace},
-                    "type": event.type,
-                    "reason": event.reason,
-                    "message": event.message,
-                    "source": {"component": "trainingrun"},
-                    "firstTimestamp": now,
-                    "lastTimestamp": now,
-                    "count": 1,
-                }
-            )
+            self._events.put_nowait((run.namespace, run.name, run.uid, event, _timestamp()))
 
     async def send_events(self) -> None:
-        """Best effort, as everywhere in Kubernetes: the status has the same words."""
+        """Best effort, as everywhere in Kubernetes: the status has the same words.
+
+        One at a time, so that in a burst they fall behind and leave the API server to the runs.
+        """
         while True:
-            body = await self._events.get()
+            namespace, name, uid, event, when = await self._events.get()
+            body = {
+                "metadata": {"namespace": namespace, "generateName": f"{name[:200].rstrip('-.')}-"},
+                "involvedObject": _reference(name, uid) | {"namespace": namespace},
+                "type": event.type,
+                "reason": event.reason,
+                "message": event.message,
+                "source": {"component": "trainingrun"},
+                "firstTimestamp": when,
+                "lastTimestamp": when,
+                "count": 1,
+            }
             try:
-                await self.kube.call("POST", EVENTS.path(body["metadata"]["namespace"]), body=body)
+                await self.kube.call("POST", EVENTS.path(namespace), body=body)
             except ApiError as error:
                 log.debug("An Event was lost: %s", error)
 
 
-def _reference(run: Run) -> Obj:
-    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": run.name, "uid": run.uid}
+def _reference(name: str, uid: str) -> Obj:
+    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": name, "uid": uid}
 
 
 def _owner(run: Run) -> Obj:
-    return _reference(run) | {"controller": True, "blockOwnerDeletion": True}
+    return _reference(run.name, run.uid) | {"controller": True, "blockOwnerDeletion": True}
 
 
 def _timestamp() -> str:
