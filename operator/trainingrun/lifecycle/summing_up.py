@@ -54,7 +54,8 @@ def sum_up(turn: Turn, spec: Spec, nodes: Sequence[Node]) -> None:
     else:
         # The child knows which paths its output has; the parent keeps only the address.
         output = found.status.output if (found := find(turn, name)) else turn.status.output
-        judge(turn, success, Source(f"{notes(turn).uid}/{name}/{token}", where and _tracked(where), output))
+        tracked = _tracked(where) if where else None
+        judge(turn, success, Source(f"{notes(turn).uid}/{name}/{token}", tracked, output))
 
 
 def _tracked(where: RunReference) -> Tracked:
