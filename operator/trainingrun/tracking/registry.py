@@ -89,11 +89,16 @@ async def _write(
     rule: str = "",
     tolerate: str | None = None,
 ) -> None:
-    try:
-        await rest.call(method, path, request, Done)
-    except MlflowError as error:
-        if error.code is None or error.code != tolerate:
-            raise _explained(error, rule) from None
+    # Of two requests that add the same alias or tag at once, MLflow refuses one as if it were invalid.
+    for last_try in (False, True):
+        try:
+            await rest.call(method, path, request, Done)
+            return
+        except MlflowError as error:
+            if tolerate and error.code == tolerate:
+                return
+            if last_try or error.code is None:
+                raise _explained(error, rule) from None
 
 
 def _explained(error: MlflowError, rule: str) -> MlflowError:
