@@ -13,6 +13,7 @@ from trainingrun.lifecycle.faults import engine_for
 from trainingrun.lifecycle.plan import Create, OpenExperiment, OpenRun
 from trainingrun.lifecycle.results import take, tracked
 from trainingrun.lifecycle.turn import Turn
+from trainingrun.lifecycle.waiting import missing_definition
 
 _EXPERIMENT_PATIENCE = timedelta(seconds=5)
 
@@ -22,8 +23,7 @@ def begin(turn: Turn, spec: Spec) -> None:
     engine = engine_for(turn, spec)
     api_version, kind = job_kind(engine, spec.framework)
     if engine != "Job" and kind not in turn.seen.kinds:
-        message = f"This cluster has no {kind} CRD. Install Kubeflow's training operator, or set engine: Job."
-        return turn.show(Phase.PENDING, Reason.ENGINE_UNAVAILABLE, message)
+        return turn.show(Phase.PENDING, *missing_definition(kind))
     if waiting := pin_inputs(turn, spec):
         return turn.show(Phase.PENDING, Reason.WAITING_FOR_INPUT, waiting)
     _pin_output(turn, spec)

@@ -92,8 +92,15 @@ def explain_refusal(turn: Turn, creation: Creation) -> Diagnosis:
             Reason.POD_REFUSED,
             f"The API server refuses the {kind}: {said}. It is tried again until it passes.",
         )
+    if kind != "Job" and kind not in turn.seen.kinds:
+        return missing_definition(kind)
     fix = "" if kind == "Job" else " Check that Kubeflow's training operator runs, or set engine: Job."
     return Reason.ENGINE_UNAVAILABLE, f"The {kind} cannot be created: {said}.{fix}"
+
+
+def missing_definition(kind: str) -> Diagnosis:
+    message = f"This cluster has no {kind} CRD. Install Kubeflow's training operator, or set engine: Job."
+    return Reason.ENGINE_UNAVAILABLE, message
 
 
 def explain_queue(turn: Turn, job: Job) -> str:
