@@ -58,7 +58,7 @@ class Servers:
 
     def __init__(self, layout: Layout, exits: AsyncExitStack) -> None:
         self.layout, self.exits = layout, exits
-        self.programs = Programs(layout, ensure_tools(announce=print))
+        self.programs = Programs(layout, ensure_tools())
         self.api = f"https://{self.programs.address('api')}"
         self.mlflow = f"http://{self.programs.address('mlflow')}"
         self.baseline_kubeconfig = layout.root / "baseline.kubeconfig"
@@ -155,6 +155,7 @@ def run(main: Coroutine[Any, Any, int]) -> int:
         return await main
 
     try:
+        ensure_tools(announce=print)  # a first download needs an event loop of its own
         return asyncio.run(guarded())
     except (KeyboardInterrupt, asyncio.CancelledError):
         return 130
