@@ -78,6 +78,28 @@ def test_a_denial_names_the_right_and_an_endpoint_that_is_no_store_is_noticed():
             store.list("", 1)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda store: store.write("key", b"x"),
+        lambda store: store.put("key", {}, lambda: b"x", 1, "0" * 64),
+        lambda store: store.list("prefix/", 10),
+        lambda store: store.copy("a", "b", {}),
+        lambda store: store.join_parts("key", "upload", ['"e"'], 1),
+    ],
+)
+def test_a_login_page_that_comes_with_200_is_no_success(use):
+    def login(request):
+        request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        reply(request, 200, b"<html><body>Please log in</body></html>")
+
+    with (
+        web_server({"/bucket": login, "/bucket/": login}) as url,
+        pytest.raises(AgentError, match="not an S3 answer"),
+    ):
+        use(Store("bucket", Access(url, None, KEYS), Patience(0)))
+
+
 def test_the_agent_starts_without_the_heavy_libraries():
     script = "import sys, trainingrun.cli.agent, trainingrun.agent.fetch, trainingrun.agent.sync; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

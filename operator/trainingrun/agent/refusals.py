@@ -7,6 +7,7 @@ from trainingrun.agent.errors import AgentError, Conflict, NotFound, Unavailable
 
 _WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"}
 _PASSING = {"RequestTimeout", "SlowDown", "InternalError", "IncompleteBody", "ConditionalRequestConflict"}
+_FOREIGN = "not an S3 answer"
 
 
 class PastTheEnd(AgentError):
@@ -21,6 +22,11 @@ class Refusal(Exception):
     def read(cls, status: int, body: bytes, region: str | None = None) -> Self:
         said = dict(re.findall(r"<(Code|Message|Region)>([^<]*)</", body.decode(errors="replace")))
         return cls(status, said.get("Code", ""), said.get("Message", ""), region or said.get("Region"))
+
+    @classmethod
+    def foreign(cls) -> Self:
+        """Something else answered in the store's place, which a proxy may do for a moment."""
+        return cls(200, _FOREIGN, "Check the endpoint.")
 
     def explain(
         self, verb: str, bucket: str, key: str, server: str, whose: str, anonymous: bool
@@ -48,6 +54,6 @@ class Refusal(Exception):
             return Conflict(f"{uri} was replaced during the transfer. Try again.")
         if self.status == 416:
             return PastTheEnd(f"{uri} is shorter than expected: it was replaced or damaged.")
-        passing = code in _PASSING or self.status in (408, 429, 500, 502, 503, 504)
+        passing = code in _PASSING or code == _FOREIGN or self.status in (408, 429, 500, 502, 503, 504)
         kind = Unavailable if passing else AgentError
         return kind(f"S3 at {server} could not {verb} {uri} ({code}). {self.text[:300]}".strip())

@@ -73,7 +73,7 @@ class Store:
 
     def write(self, key: str, content: bytes, *, only_if_absent: bool = False) -> None:
         headers = {"if-none-match": "*"} if only_if_absent else {}
-        self._call("write", _with_body("PUT", key, {}, headers, content), _document)
+        self._call("write", _with_body("PUT", key, {}, headers, content), _etag)
 
     def get(self, key: str, headers: Mapping[str, str], take: Callable[[BaseHTTPResponse], T]) -> T:
         """`take` is called afresh if the connection breaks."""
@@ -88,13 +88,8 @@ class Store:
         sha256: str,
     ) -> str:
         """Returns the ETag."""
-
-        def etag(response: BaseHTTPResponse) -> str:
-            response.drain_conn()
-            return response.headers.get("etag", "")
-
         return self._call(
-            "write", Request("PUT", key, query, {"content-length": str(size)}, body, sha256), etag
+            "write", Request("PUT", key, query, {"content-length": str(size)}, body, sha256), _etag
         )
 
     def list(self, prefix: str, limit: int, *, shallow: bool = False) -> Sequence[Stored]:
@@ -242,15 +237,25 @@ def _document(response: BaseHTTPResponse) -> bytes:
     return bytes(content)
 
 
+def _etag(response: BaseHTTPResponse) -> str:
+    """A proxy's login page comes with 200 too, so only an ETag says that something was stored."""
+    response.drain_conn()
+    if not (etag := response.headers.get("etag")):
+        raise Refusal.foreign()
+    return etag
+
+
 def _xml(response: BaseHTTPResponse) -> ElementTree.Element:
     """S3 answers slow requests with 200 at once, and may still end the body with an error."""
     body = _document(response).strip()
     try:
         root = ElementTree.fromstring(body)
     except ElementTree.ParseError:
-        raise Refusal(200, "not an S3 answer", "Check the endpoint.") from None
+        raise Refusal.foreign() from None
     if root.tag.rpartition("}")[2] == "Error":
         raise Refusal.read(200, body)
+    if not root.tag.endswith(("Result", "Response")):
+        raise Refusal.foreign()
     return root
 
 
