@@ -89,7 +89,7 @@ class World:
             "name": f"{job['metadata']['name']}-{role}-{index}",
             "uid": f"pod-{next(self._serial)}",
             "creationTimestamp": self.stamp,
-            "ownerReferences": [{"kind": job["kind"]}],
+            "ownerReferences": [{"kind": job["kind"], "name": job["metadata"]["name"]}],
         }
         pod["metadata"]["labels"]["training.kubeflow.org/replica-index"] = str(index)
         pod["status"] = {"phase": "Pending"}

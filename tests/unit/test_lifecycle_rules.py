@@ -106,6 +106,50 @@ def test_a_pod_replaced_while_no_operator_ran_is_a_disruption():
     assert "was deleted or replaced" in world.status["message"]
 
 
+@pytest.mark.parametrize(("indexes", "nodes"), [("1", 2), ("1-2,4", 5)])
+def test_a_worker_that_exited_0_and_was_deleted_while_no_operator_ran_is_a_disruption(indexes, nodes):
+    world = World(engine="Job", nodes=nodes)
+    world.settle()
+    world.run_kubelets()
+    (job,) = world.jobs.values()
+    job["status"] = {"completedIndexes": indexes}
+    world.changed(job)
+    world.remove(world.pod(f"worker-{nodes // 2}"))
+    world.restart()
+    world.settle()
+    assert (world.status["disruptions"], world.status["failures"]) == (1, 0)
+
+
+def test_a_worker_whose_end_the_job_reports_before_its_pod_is_in_the_cache_is_no_disruption():
+    world = World(engine="Job", nodes=2)
+    world.settle()
+    world.run_kubelets()
+    world.exit(world.pod("worker-1"), 0)
+    (job,) = world.jobs.values()
+    job["status"] = {"completedIndexes": "1"}
+    world.changed(job)
+    world.deliver("jobs")
+    world.turn()
+    assert world.status["reason"] == "Training"
+
+
+def test_the_jobs_that_a_crash_left_uncreated_are_made_even_after_the_leader_has_finished():
+    world = World(engine="Job", framework="TensorFlow", nodes=2)
+    world.turn()
+    chief, workers = world.jobs.values()
+    world.remove(workers)
+    world.run_kubelets()
+    world.exit(world.pod("chief-0"), 0)
+    chief["status"] = {"conditions": [{"type": "Complete", "status": "True"}], "completedIndexes": "0"}
+    world.changed(chief)
+    world.restart()
+    world.settle()
+    world.run_kubelets()
+    world.exit(world.pod("worker-0"), 0)
+    world.settle()
+    assert (world.status["reason"], world.status["attempt"]) == ("Completed", 1)
+
+
 def test_back_off_doubles_up_to_five_minutes():
     world, delays = World(engine="Job", retry={"maxFailures": 7}), []
     for _ in range(7):

@@ -38,7 +38,7 @@ def follow(turn: Turn) -> None:
     pods = [
         pod
         for pod in turn.seen.pods
-        if pod.attempt == turn.status.attempt and pod.owned and not _recalled(turn, pod)
+        if pod.attempt == turn.status.attempt and pod.job and not _recalled(turn, pod)
     ]
     turn.follow = tracked(turn)
     if turn.follow and turn.seen.reading:
@@ -62,7 +62,7 @@ def _spare_a_write(turn: Turn) -> None:
 
 def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
     if job:
-        _record_job(turn, job)
+        _record_job(turn, job, pods)
     for pod in pods:
         if pod.lingers and pod.uploading and not pod.deleted:
             turn.actions.append(DeletePod(pod))  # or the agent is never told to upload
@@ -78,7 +78,7 @@ def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
         if not job.suspended:
             return verdict
     elif leader or turn.current.leader_done_at:
-        return _finishing(turn, leader, pods)
+        return _finishing(turn, job, leader, pods)
     if verdict := _lost(turn, job, pods):
         return verdict
     return _interrupted(turn, _progress(turn, job, pods), pods)
@@ -98,12 +98,14 @@ def _harmless(turn: Turn, pod: Pod, leader: Pod | None) -> bool:
     return pod.role == "ps" or (pod.disrupted and (pod.deleted or turn.now) >= done)
 
 
-def _record_job(turn: Turn, job: Job) -> None:
+def _record_job(turn: Turn, job: Job, pods: list[Pod]) -> None:
     """The UID says that all of the attempt's objects were created, so none is ever created again."""
     creation, status = turn.seen.creation, turn.status
     assert status.job is not None
     made = creation is not None and creation.attempt == status.attempt and creation.refused is None
-    if status.job.uid is None and (made or turn.new_revision or turn.new_runtime or job.finished):
+    # The leader's Job can finish before the Jobs of the other roles exist.
+    over = job.finished and (job.kind != "Job" or len(pods) >= turn.current.pods)
+    if status.job.uid is None and (made or turn.new_revision or turn.new_runtime or over):
         turn.set(job=status.job.but(uid=job.uid))
         turn.note(since=max(turn.current.since, job.created))
 
@@ -133,7 +135,16 @@ def _lost(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
             return Verdict(Reason.SUPERSEDED, "The queue admitted the job again too early.")
         cause = job.failure or "its pods were deleted"
         return Verdict(Reason.DISRUPTED, f"{job.kind} {job.name} ended, and no pod says why: {cause}")
+    if emptied := next((each for each in turn.seen.jobs if _lacks_an_ended_pod(turn, each)), None):
+        turn.be_sure()
+        return Verdict(Reason.DISRUPTED, f"A pod of Job {emptied.name} ended and was deleted unseen.")
     return None
+
+
+def _lacks_an_ended_pod(turn: Turn, job: Job) -> bool:
+    """An evicted pod that exits with 0 is a success to its Job, which leaves the others waiting for it."""
+    known = {pod.index for pod in turn.seen.pods if pod.job == job.name}
+    return job.attempt == turn.status.attempt and not job.ended_indexes() <= known
 
 
 def _digest(pods: Sequence[Pod]) -> str:
@@ -244,7 +255,7 @@ def _uploading(turn: Turn, leader: Pod) -> Verdict | None:
     return None
 
 
-def _finishing(turn: Turn, leader: Pod | None, pods: list[Pod]) -> Verdict | None:
+def _finishing(turn: Turn, job: Job | None, leader: Pod | None, pods: list[Pod]) -> Verdict | None:
     """The leader's trainer has exited with 0."""
     if turn.current.leader_done_at is None:
         assert leader is not None
@@ -253,7 +264,7 @@ def _finishing(turn: Turn, leader: Pod | None, pods: list[Pod]) -> Verdict | Non
         # Stored now, because the leader's pod may be gone by the time that the others end.
         turn.note(leader_done_at=turn.stamp)
         take_output(turn, leader)
-    assert turn.current.leader_done_at is not None
+    assert turn.current.leader_done_at is not None and turn.status.job is not None
     late = [pod.name for pod in pods if pod.role != "ps" and not (pod.succeeded or pod.troubled)]
     unborn = turn.current.pods_digest is None and len(pods) < turn.current.pods
     if not late and not unborn:
@@ -261,6 +272,8 @@ def _finishing(turn: Turn, leader: Pod | None, pods: list[Pod]) -> Verdict | Non
     who = ", ".join(sorted(late)[:3]) or "pods that were not created"
     if turn.policy.cancel or turn.passed(turn.current.leader_done_at + turn.settings.finish_grace):
         return Verdict(Reason.COMPLETED, f"The leader finished, and the wait for {who} ran out.", final=True)
+    if unborn and job and not job.deleting and turn.status.job.uid is None:
+        _create(turn)  # whatever becomes of the others, the leader's success stands
     turn.show(Phase.RUNNING, Reason.TRAINING, f"The leader has finished. Waiting for {who}.")
     return None
 

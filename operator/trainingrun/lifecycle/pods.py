@@ -58,8 +58,8 @@ class Pod:
     node: str | None = None
     gpus: int = 0
     grace: int = 30
-    # Whether a job made it. Anyone can copy a pod with its labels, say to debug it.
-    owned: bool = True
+    # The job that made it, if any. Anyone can copy a pod with its labels, say to debug it.
+    job: str | None = None
     admitted: datetime | None = None
     # Why it is not scheduled: reason and message.
     unscheduled: tuple[str, str] | None = None
@@ -197,7 +197,9 @@ def pod_from_json(body: Obj) -> Pod:
         node=spec.get("nodeName"),
         gpus=number(annotations.get(names.ANNOTATION_GPUS)),
         grace=spec.get("terminationGracePeriodSeconds", 30),
-        owned=any(owner["kind"].endswith("Job") for owner in metadata.get("ownerReferences") or ()),
+        job=next(
+            (o["name"] for o in metadata.get("ownerReferences") or () if o["kind"].endswith("Job")), None
+        ),
         admitted=moment(status.get("startTime")),
         unscheduled=conditions.get(("PodScheduled", "False")),
         evicted=by_kubelet or conditions.get(("DisruptionTarget", "True")),

@@ -28,6 +28,12 @@ class Job:
     # The engine has counted a failure. That is never believed, only looked into.
     failure: str | None = None
     deleting: bool = False
+    # The indexes whose pods an Indexed Job has seen end, as it writes them: "0,2-4".
+    ended: str = ""
+
+    def ended_indexes(self) -> set[str]:
+        spans = (span.split("-") for span in self.ended.split(",") if span)
+        return {str(index) for span in spans for index in range(int(span[0]), int(span[-1]) + 1)}
 
 
 def job_from_json(body: Obj) -> Job:
@@ -47,6 +53,7 @@ def job_from_json(body: Obj) -> Job:
         finished=bool(true.keys() & {"Succeeded", "Complete", "Failed"}),
         failure=(true["Failed"] or "it failed") if "Failed" in true else lost,
         deleting="deletionTimestamp" in metadata,
+        ended=",".join(filter(None, map(status.get, ("completedIndexes", "failedIndexes")))),
     )
 
 
