@@ -73,11 +73,8 @@ class Kubelet:
             self._told_to_stop[uid].set()
 
     async def _keep(self, pod: Object, stop: asyncio.Event) -> None:
-        if not stop.is_set():
-            metadata = pod["metadata"]
-            attempt = self.attempts[metadata["labels"][names.LABEL_RUN]][
-                int(metadata["labels"][names.LABEL_ATTEMPT])
-            ]
+        if not stop.is_set() and not await self._made_again_too_late(pod):
+            metadata, attempt = pod["metadata"], self._attempt(pod)
             attempt.starts[_replica(pod)] += 1
             attempt.jobs |= {(owner["name"], owner["uid"]) for owner in metadata["ownerReferences"]}
             attempt.running += 1
@@ -88,6 +85,15 @@ class Kubelet:
         await self._let_kubeflow_notice(pod)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
         await insist(self._kube, "DELETE", _path(pod), options)
+
+    def _attempt(self, pod: Object) -> Attempt:
+        labels = pod["metadata"]["labels"]
+        return self.attempts[labels[names.LABEL_RUN]][int(labels[names.LABEL_ATTEMPT])]
+
+    async def _made_again_too_late(self, pod: Object) -> bool:
+        """Kubeflow can be in the middle of a pass when its job is deleted. That pod must go, but is no start."""
+        again, path = self._attempt(pod).starts[_replica(pod)], _kubeflow_job(pod)
+        return bool(again and path and await insist(self._kube, "GET", path) is None)
 
     async def _run(self, pod: Object, attempt: Attempt, stop: asyncio.Event) -> tuple[str, Object]:
         env, main = variables(pod), pod["spec"]["containers"][0]["name"]
@@ -151,14 +157,17 @@ class Kubelet:
 
     async def _let_kubeflow_notice(self, pod: Object) -> None:
         """Were the pod to go first, Kubeflow would make it again, through no fault of the operator."""
-        owner = pod["metadata"]["ownerReferences"][0]
-        path = (
-            f"{KUBEFLOW}/namespaces/{pod['metadata']['namespace']}/{owner['kind'].lower()}s/{owner['name']}"
-        )
-        while owner["kind"] != "Job" and (job := await insist(self._kube, "GET", path)):
+        while (path := _kubeflow_job(pod)) and (job := await insist(self._kube, "GET", path)):
             if job.get("status", {}).get("completionTime"):
                 return
             await asyncio.sleep(0.5)
+
+
+def _kubeflow_job(pod: Object) -> str | None:
+    owner, namespace = pod["metadata"]["ownerReferences"][0], pod["metadata"]["namespace"]
+    if owner["kind"] == "Job":
+        return None
+    return f"{KUBEFLOW}/namespaces/{namespace}/{owner['kind'].lower()}s/{owner['name']}"
 
 
 def _path(pod: Object) -> str:
