@@ -9,6 +9,8 @@ WORK=$(realpath -m "${1:?name a folder for the images}")
 for tool in buildah debootstrap; do
   command -v $tool >/dev/null || { echo "$tool is missing: apt-get install buildah debootstrap" >&2; exit 1; }
 done
+# debootstrap and buildah mount things. In a namespace of their own, an interrupted build leaves no mount behind.
+[[ -n ${OWN_MOUNTS:-} ]] || OWN_MOUNTS=1 exec unshare --mount --propagation private "$0" "$@"
 b() { buildah --root "$WORK/storage" --runroot "$WORK/run" --storage-driver overlay "$@"; }
 
 mkdir -p "$WORK"
