@@ -32,7 +32,8 @@ def test_the_operator_follows_kubeflow_s_absence_silence_and_return(ns):
     assert "engine: Job" in missing["message"]
     assert ns.shell("true", "without").wait("Succeeded")["job"]["kind"] == "Job"
 
-    cluster.kubectl("apply", "-f", "-", stdin=cluster.command(*STAND_IN, "--print-crds").stdout)
+    # Kubeflow's real CRDs are too large for the annotation that `apply` would add.
+    cluster.kubectl("create", "-f", "-", stdin=cluster.command(*STAND_IN, "--print-crds").stdout)
     eventually(named.jobs, "the job")
     named.wait_until(lambda s: s["reason"] == "EngineUnavailable" and s["message"] != missing["message"])
     assert named.pods() == []
