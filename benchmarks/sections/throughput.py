@@ -11,6 +11,8 @@ from sections.setting import BUSY, CONTENDERS, QUIET, Bench, writes
 # Long enough for a contender to finish what follows the job, so that it does not slow the next.
 _BETWEEN_SAMPLES = 0.03
 _BETWEEN_PROBES = 0.5
+# One burst's time varies by more than the targets' margin. No target rests on the baseline, so it runs once.
+_BURST_TURNS = (*("floor", "operator") * 5, "baseline")
 
 
 async def latency(bench: Bench) -> None:
@@ -30,12 +32,18 @@ async def latency(bench: Bench) -> None:
 
 
 async def burst(bench: Bench) -> None:
-    results: dict[str, dict[str, float]] = defaultdict(dict)
-    for contender in CONTENDERS:
+    """Time and CPU are medians of the turns. Every other figure is a limit, so the worst turn counts."""
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for contender in _BURST_TURNS:
         async with stage(bench.servers.kube) as scene:
             for figure, value in (await _one_burst(bench, scene, contender)).items():
-                results[figure][contender] = value
+                samples[figure, contender].append(value)
         await bench.clear()
+    results: dict[str, dict[str, float]] = defaultdict(dict)
+    for (figure, contender), values in samples.items():
+        results[figure][contender] = (
+            statistics.median(values) if figure in ("seconds", "cpu") else max(values)
+        )
     size, add = f"{bench.count(1000):,}", bench.report.add
     add(f"Burst of {size}: until every job exists, s", results["seconds"], 1.25, relative=True)
     add(f"Burst of {size}: CPU over a run's life, ms", results["cpu"], 3, relative=True)
