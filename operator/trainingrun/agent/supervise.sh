@@ -5,9 +5,13 @@ trun_state=${0%/*}
 
 # The trainer may be another user than the agent, and some libraries write files for their owner alone.
 open_up() { chmod -R a+rX "$TRAININGRUN_OUTPUT_DIR" "$TRAININGRUN_CHECKPOINT_DIR" 2>/dev/null; }
-pass_on() { trun_signalled=1; [ -z "$trun_child" ] || kill -s "$1" "$trun_child" 2>/dev/null; }
+# The trainer may be running well before this shell has noted its id. Signals are kept until then.
+pass_on() {
+    trun_signalled=1
+    if [ -n "$trun_child" ]; then kill -s "$1" "$trun_child" 2>/dev/null; else trun_kept="$trun_kept $1"; fi
+}
 
-trun_child= trun_stopping=
+trun_child= trun_stopping= trun_kept=
 trap 'true >"$trun_state/stopping"; trun_stopping=1; pass_on TERM' TERM INT
 for trun_signal in HUP USR1 USR2; do trap "pass_on $trun_signal" "$trun_signal"; done
 
@@ -16,11 +20,13 @@ trun_opener=$!
 
 # Held open to the end, so that the sidecar also notices when this shell is killed.
 exec 9>"$trun_state/exit"
-exec "$@" 9>&- &
+{ [ -z "$trun_stopping" ] || exit 143; exec "$@" 9>&-; } &
 trun_child=$!
-[ -z "$trun_stopping" ] || pass_on TERM
+for trun_signal in $trun_kept; do pass_on "$trun_signal"; done
 
-# A signal cuts `wait` short, with a result that looks like the trainer's own.
+# A signal cuts `wait` short, with a result that looks like the trainer's own, so `wait` is asked again.
+# In POSIX mode, bash answers only once.
+[ -z "$BASH_VERSION" ] || command set +o posix 2>/dev/null
 while :; do
     trun_signalled=
     wait "$trun_child" 2>/dev/null
