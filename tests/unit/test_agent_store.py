@@ -41,7 +41,7 @@ def test_without_an_endpoint_the_address_is_the_one_that_boto3_works_out():
 def test_a_bucket_in_another_region_is_followed_there():
     def bucket(request):
         if "/eu-north-1/" in request.headers["Authorization"]:
-            reply(request, 200, b"found")
+            reply(request, 200, b"found", ETag='"e"')
         else:
             reply(request, 301, x_amz_bucket_region="eu-north-1")
 
@@ -81,6 +81,8 @@ def test_a_denial_names_the_right_and_an_endpoint_that_is_no_store_is_noticed():
 @pytest.mark.parametrize(
     "use",
     [
+        lambda store: store.read("key"),
+        lambda store: store.find("key"),
         lambda store: store.write("key", b"x"),
         lambda store: store.put("key", {}, lambda: b"x", 1, "0" * 64),
         lambda store: store.list("prefix/", 10),

@@ -77,7 +77,12 @@ class Store:
 
     def get(self, key: str, headers: Mapping[str, str], take: Callable[[BaseHTTPResponse], T]) -> T:
         """`take` is called afresh if the connection breaks."""
-        return self._call("read", Request("GET", key, {}, headers), take)
+
+        def checked(response: BaseHTTPResponse) -> T:
+            _require_etag(response)
+            return take(response)
+
+        return self._call("read", Request("GET", key, {}, headers), checked)
 
     def put(
         self,
@@ -238,8 +243,12 @@ def _document(response: BaseHTTPResponse) -> bytes:
 
 
 def _etag(response: BaseHTTPResponse) -> str:
-    """A proxy's login page comes with 200 too, so only an ETag says that something was stored."""
     response.drain_conn()
+    return _require_etag(response)
+
+
+def _require_etag(response: BaseHTTPResponse) -> str:
+    """A proxy's login page comes with 200 too, so only an ETag says that the answer is about an object."""
     if not (etag := response.headers.get("etag")):
         raise Refusal.foreign()
     return etag
