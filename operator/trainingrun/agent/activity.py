@@ -36,6 +36,7 @@ class Activity:
 class Watcher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._closed = False
         self._folders: dict[int, Path] = {}
         self._files: dict[tuple[int, str], Activity] = {}
         self._moving: dict[int, Activity] = {}
@@ -60,6 +61,9 @@ class Watcher:
             self._drain()
             return self._files.get((handle, name))
 
+    def close(self) -> None:
+        self._closed = True
+
     def _watch(self, folder: Path) -> int:
         handle: int = self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _EVENTS)
         if handle >= 0:
@@ -67,11 +71,15 @@ class Watcher:
         return handle
 
     def _follow(self) -> None:
-        while select.select([self._descriptor], [], []):
+        while not self._closed:
+            select.select([self._descriptor], [], [], 1.0)
             with self._lock:
                 self._drain()
             # The kernel merges a file's repeated writes while they wait, so a pause saves most of the work.
             time.sleep(0.005)
+        with self._lock:
+            os.close(self._descriptor)
+            self._descriptor = -1
 
     def _drain(self) -> None:
         if self._descriptor < 0:

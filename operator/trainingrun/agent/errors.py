@@ -38,13 +38,13 @@ class Patience:
         self.waiting_on: str | None = None
 
     def call(self, request: Callable[[], T]) -> T:
-        give_up, pause = None, 0.2
+        failed_at, pause = None, 0.2
         while True:
             try:
                 result = request()
             except Unavailable as error:
-                give_up = give_up or time.monotonic() + self.seconds
-                if time.monotonic() + pause > give_up:
+                failed_at = failed_at or time.monotonic()
+                if time.monotonic() + pause > failed_at + self.seconds:
                     raise
                 if self.waiting_on is None:
                     log.warning("Trying again: %s", error)
@@ -52,6 +52,6 @@ class Patience:
                 time.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, 4)
             else:
-                if give_up:
+                if failed_at:
                     self.waiting_on = None
                 return result

@@ -51,10 +51,10 @@ class Sidecar:
         self._setting = setting
         self._report = report
         self._patience = Patience(math.inf)
-        watcher = Watcher()
-        self._trainer = Trainer(setting.state, watcher, setting.supervised)
+        self._watcher = Watcher()
+        self._trainer = Trainer(setting.state, self._watcher, setting.supervised)
         self._folder = setting.checkpoints.resolve()
-        self._surveyor = Surveyor(self._folder, watcher, setting.supervised)
+        self._surveyor = Surveyor(self._folder, self._watcher, setting.supervised)
         self._ledger = Ledger.load(ledger_file(setting.state))
         self._problem: str | None = None
         self._outcome: Delivery | str | None = None
@@ -69,6 +69,9 @@ class Sidecar:
         grace = self._setting.grace
         worker.join(max(began + grace - min(5.0, grace / 4) - time.monotonic(), 1.0))
         outcome = self._outcome or self._overdue()
+        # An upload that is reported as failed is not tried again.
+        self._patience.seconds = 0
+        self._watcher.close()
         if isinstance(outcome, Delivery):
             self._report.delivery(outcome.files, outcome.complete, self._problem)
             return 0
