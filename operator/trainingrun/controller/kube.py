@@ -19,6 +19,7 @@ from trainingrun.api.base import Obj
 
 REQUEST_TIMEOUT = 20.0
 _TOKEN_REUSE = 30.0
+_LONGEST_RETRY_AFTER = 30.0
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,13 @@ CREATED = JOBS | {kind.name: kind for kind in (SERVICES, CONFIG_MAPS, RUNS)}
 
 
 class ApiError(Exception):
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, retry_after: float = 0.0) -> None:
         super().__init__(f"{code}: {message}" if code else message)
         # 0 when no answer came.
         self.code = code
         self.message = message
+        # For how many seconds an overloaded server asked to be left alone.
+        self.retry_after = retry_after
 
 
 class NoCluster(Exception):
@@ -137,7 +140,7 @@ class Kube:
                 if response.status == 401:
                     self._headers_until = 0.0
                 if response.status >= 300:
-                    raise ApiError(response.status, _message(await response.read()))
+                    raise ApiError(response.status, _message(await response.read()), _retry_after(response))
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"the API server did not answer ({type(error).__name__})") from error
@@ -162,6 +165,12 @@ def items(listing: Obj | None, kind: Kind) -> list[Obj]:
     """A list's items, which the API server sends without their kind."""
     found = (listing or {}).get("items") or []
     return [{"apiVersion": kind.api_version, "kind": kind.name} | item for item in found]
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> float:
+    """The API server always gives seconds, never a date."""
+    header = response.headers.get("Retry-After", "") if response.status == 429 else ""
+    return min(float(header), _LONGEST_RETRY_AFTER) if header.isdecimal() else 0.0
 
 
 def _message(body: bytes) -> str:

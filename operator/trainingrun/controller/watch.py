@@ -60,7 +60,7 @@ class Watch:
                 elif not complained:
                     complained = True
                     log.warning("Watching %s failed, and is tried again: %s", self.kind.plural, error)
-                await asyncio.sleep(_ERROR_PAUSE)
+                await asyncio.sleep(max(_ERROR_PAUSE, error.retry_after))
             except Exception:
                 log.exception("Watching %s failed, and starts again", self.kind.plural)
                 version = None

@@ -69,6 +69,9 @@ class WorkQueue:
                 self._failures.pop(key, None)
             except Exception as error:
                 delay = self._failed(key, error)
+                if isinstance(error, ApiError) and error.retry_after:
+                    # The worker waits, and not only the key: the next key would meet the same overload.
+                    await asyncio.sleep(error.retry_after)
             self.handled += 1
             if self._busy.pop(key):
                 self.ready.add(key)
