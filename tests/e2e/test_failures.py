@@ -99,6 +99,26 @@ if ATTEMPT == 1:
     assert "BackingOff" in [each["reason"] for each in run.statuses()]
 
 
+@pytest.mark.case(2)
+def test_three_gloo_ranks_meet_again_after_one_has_exited(ns, engine):
+    script = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+for step in range(30):
+    if (ATTEMPT, RANK, step) == (1, 1, 20):
+        os._exit(2)
+    total = torch.tensor([RANK + 1])
+    dist.all_reduce(total)
+print(f"rank {RANK} has {total.item()} in attempt {ATTEMPT}")
+dist.destroy_process_group()
+"""
+    run = ns.python(script, nodes=3, engine=engine, retry={"maxFailures": 1})
+    run.wait("Succeeded", revision=1, attempt=2, failures=1, disruptions=0, timeout=400)
+    assert run.attempts_with_pods() == [1, 2]
+    for rank in range(3):
+        run.pod(f"rank {rank} has 6 in attempt 2")
+
+
 @pytest.mark.case(7)
 def test_a_failed_worker_frees_the_master_and_stays_readable(ns, engine):
     run = ns.shell(
