@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("harness")
 
@@ -31,7 +32,11 @@ if (SHARED / "kubeflow" / "crds").is_dir():
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
+settings.register_profile("random", settings.get_profile("seeded"), derandomize=False)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from whichever of our modules are imported, which differs between workers.
+# It has no setting for that.
+pytest.MonkeyPatch().setattr(providers, "_get_local_constants", providers.Constants)
 
 SANDBOXES = "TRAININGRUN_TEST_SANDBOXES"
 

@@ -50,6 +50,8 @@ class World:
         # Every job ever created, every status ever stored, every Event, and every model version by key.
         self.created, self.stored, self.events, self.versions = [], [], [], {}
         self.writes = 0
+        # By attempt, the reasons of its Events.
+        self.announced = {}
         self.restart()
 
     @property
@@ -244,6 +246,7 @@ class World:
             self._bump(self.run)
             self.deliver("run")
         self.events += plan.events
+        self.announced.setdefault(run.status.attempt, []).extend(event.reason for event in plan.events)
         live = plan.status.attempt if plan.status.live_here else None
         memory.pods = {uid: pod for uid, pod in memory.pods.items() if not pod.gone or pod.attempt == live}
         for action in plan.actions:

@@ -137,12 +137,17 @@ class Lifecycle(RuleBasedStateMachine):
 
     @invariant()
     def budgets_are_exact(self):
-        """Recounted from the stored outcomes, which are all that a user could check."""
+        """Recounted from the stored outcomes and the Events, which are all that a user could check."""
         outcomes = {}
         for status in self.world.stored:
             outcome = status.get("current", {}).get("outcome")
             if outcome:
                 outcomes.setdefault(status["attempt"], outcome["reason"])
+        for attempt, reason in outcomes.items():
+            if reason == "Cancelled":
+                # An attempt that ends in the turn that also sees the cancel leaves only its Event.
+                charged = (each for each in self.world.announced[attempt] if each in (*FAILURES, "Disrupted"))
+                outcomes[attempt] = next(charged, reason)
         status, since = self.world.status, self.fresh_budget_at()
         counted = Counter(reason for attempt, reason in outcomes.items() if attempt > since)
         for entry in status.get("history", []):
