@@ -150,6 +150,26 @@ def test_the_jobs_that_a_crash_left_uncreated_are_made_even_after_the_leader_has
     assert (world.status["reason"], world.status["attempt"]) == ("Completed", 1)
 
 
+def test_a_second_job_that_is_deleted_before_it_has_pods_is_a_disruption():
+    world = World(engine="Job", framework="TensorFlow", nodes=2)
+    world.settle()
+    _, workers = world.jobs.values()
+    world.remove(workers)
+    world.settle()
+    assert (world.status["disruptions"], world.status["failures"]) == (1, 0)
+    assert "was deleted" in world.status["message"]
+
+
+def test_a_disruption_that_is_seen_together_with_a_cancel_is_counted_and_announced():
+    world = World()
+    world.train()
+    world.remove(*world.jobs.values())
+    world.edit(cancel=True)
+    world.settle()
+    assert (world.status["reason"], world.status["disruptions"]) == ("Cancelled", 1)
+    assert "Disrupted" in world.announced[1]
+
+
 def test_back_off_doubles_up_to_five_minutes():
     world, delays = World(engine="Job", retry={"maxFailures": 7}), []
     for _ in range(7):

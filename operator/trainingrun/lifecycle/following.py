@@ -138,7 +138,15 @@ def _lost(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
     if emptied := next((each for each in turn.seen.jobs if _lacks_an_ended_pod(turn, each)), None):
         turn.be_sure()
         return Verdict(Reason.DISRUPTED, f"A pod of Job {emptied.name} ended and was deleted unseen.")
+    if job.kind == "Job" and turn.status.job.uid and len(pods) < current.pods and _lacks_a_job(turn):
+        turn.be_sure()
+        return Verdict(Reason.DISRUPTED, f"A Job that runs beside Job {job.name} was deleted.")
     return None
+
+
+def _lacks_a_job(turn: Turn) -> bool:
+    jobs = [job for job in turn.seen.jobs if job.attempt == turn.status.attempt and not job.deleting]
+    return sum(job.completions for job in jobs) < turn.current.pods
 
 
 def _lacks_an_ended_pod(turn: Turn, job: Job) -> bool:

@@ -30,6 +30,8 @@ class Job:
     deleting: bool = False
     # The indexes whose pods an Indexed Job has seen end, as it writes them: "0,2-4".
     ended: str = ""
+    # How many pods an Indexed Job is to run.
+    completions: int = 0
 
     def ended_indexes(self) -> set[str]:
         spans = (span.split("-") for span in self.ended.split(",") if span)
@@ -54,6 +56,7 @@ def job_from_json(body: Obj) -> Job:
         failure=(true["Failed"] or "it failed") if "Failed" in true else lost,
         deleting="deletionTimestamp" in metadata,
         ended=",".join(filter(None, map(status.get, ("completedIndexes", "failedIndexes")))),
+        completions=spec.get("completions") or 0,
     )
 
 
