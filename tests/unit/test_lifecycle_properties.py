@@ -166,7 +166,9 @@ class Lifecycle(RuleBasedStateMachine):
         """The last attempt before the edit that the status now stands on."""
         since, before = 0, {}
         for status in self.world.stored:
-            if any(status.get(key) != before.get(key) for key in ("revision", "runtimeHash")):
+            # A timeout takes a waiting edit with it, so that the edit starts nothing.
+            keys = ("revision",) if status["reason"] == "TimedOut" else ("revision", "runtimeHash")
+            if any(status.get(key) != before.get(key) for key in keys):
                 since = before.get("attempt", 0)
             before = status
         return since
