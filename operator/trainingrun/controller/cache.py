@@ -75,12 +75,17 @@ class Cache:
     # By a run's namespace and name: the runs that wait for it.
     _followers: dict[tuple[str, str], set[Key]] = field(default_factory=dict)
 
+    def is_news(self, run: Obj) -> bool:
+        known = self.runs.get(key_of(run))
+        return known is None or known.version < _version(run)
+
     def put_run(self, body: Obj, deleted: bool = False, quietly: bool = False) -> None:
         key, metadata = key_of(body), body["metadata"]
         if deleted:
             return self.drop_run(key)
-        if (known := self.runs.get(key)) and known.version >= _version(body):
+        if not self.is_news(body):
             return None
+        known = self.runs.get(key)
         if (earlier := self._by_name.get((key[0], metadata["name"]), key)) != key:
             if self.runs[earlier].version > _version(body):
                 return None

@@ -76,7 +76,9 @@ def lead(
             )
 
     return [
-        watch_runs(kube, config.namespaces, config.watch_timeout.total_seconds(), cache.put_run, stop),
+        watch_runs(
+            kube, config.namespaces, config.watch_timeout.total_seconds(), cache.is_news, cache.put_run, stop
+        ),
         *(watch.run() for watch in watches),
         work(),
         mlflow.show_readings(),

@@ -11,6 +11,8 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
+import uvloop
+
 from trainingrun import __version__
 from trainingrun.controller.health import Health, serving
 from trainingrun.controller.kube import NAMESPACES, RUNS, ApiError, Kube, NoCluster, login
@@ -50,7 +52,7 @@ def run() -> int:
     # Parsed JSON has no cycles, and by default every other object that is read starts a collection.
     gc.set_threshold(10_000)
     try:
-        asyncio.run(_serve(config, settings))
+        uvloop.run(_serve(config, settings))
     except LeaseLost as error:
         log.error("Stopping, because %s", error)
         return 1

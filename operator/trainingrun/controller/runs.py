@@ -17,7 +17,7 @@ class _NoDiffBase(kopf.DiffBaseStorage):
     """kopf builds a copy of each object to compare with, even when no handler compares."""
 
     def build(self, **_: Any) -> Any:
-        return {}
+        return None
 
     def fetch(self, **_: Any) -> None:
         return None
@@ -35,6 +35,7 @@ async def watch_runs(
     kube: Kube,
     namespaces: Sequence[str],
     timeout: float,
+    is_news: Callable[[Obj], bool],
     changed: Callable[[Obj, bool], None],
     stop: asyncio.Event,
 ) -> None:
@@ -65,7 +66,11 @@ async def watch_runs(
             proxy_url=kube.settings.proxy,
         )
 
-    @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
+    # Most events are the echoes of our own writes, and a filter costs kopf far less than a handler does.
+    def matters(event: kopf.RawEvent, **_: Any) -> bool:
+        return event["type"] == "DELETED" or is_news(dict(event["object"]))
+
+    @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry, when=matters)
     async def on_event(event: kopf.RawEvent, **_: Any) -> None:
         changed(dict(event["object"]), event["type"] == "DELETED")
 
