@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,10 @@ pytest.register_assert_rewrite("harness")
 
 from harness.cluster import stop_sandbox  # noqa: E402
 from harness.paths import SHARED  # noqa: E402
+from trainingrun.api.merge import RECURSION_LIMIT  # noqa: E402
+
+# The harness reads the same runs as the operator does.
+sys.setrecursionlimit(RECURSION_LIMIT)
 
 # No test may call out, or find the cluster, the cloud account or the MLflow server of whoever runs it.
 for name in list(os.environ):

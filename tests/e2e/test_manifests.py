@@ -1,6 +1,7 @@
 """What the API server and the operator make of good, odd and wrong manifests."""
 
 import json
+import sys
 
 import pytest
 
@@ -30,6 +31,25 @@ def test_the_schema_refuses_at_apply_what_it_can_tell(ns, spec, said):
     with pytest.raises(ApiError) as refusal:
         ns.apply(spec)
     assert said in str(refusal.value).replace('\\"', '"')
+
+
+@pytest.mark.case(22)
+def test_a_run_nested_thousands_of_levels_deep_disturbs_no_other(ns, operator):
+    # Later Pythons have a fixed limit in their JSON parser.
+    depth = 9000 if sys.version_info < (3, 12) else 1200
+    deep = ns.apply({"podTemplate": json.loads('{"a":' * depth + "1" + "}" * depth)}, "deep")
+    try:
+        operator.start()
+        assert "nested more than 32 levels" in deep.wait("Failed", "InvalidSpec")["message"]
+        ns.shell("true").wait("Succeeded")
+        assert "InvalidSpec" in ns.cluster.trainingrun("list", "-n", ns.name).stdout
+    finally:
+        ns.delete("trainingruns", "deep")
+
+
+def test_defaults_that_are_nested_too_deep_are_refused(ns):
+    ns.patch("configmaps", "trainingrun-defaults", {"data": {"spec": "[" * 30_000 + "]" * 30_000}})
+    assert "nested more than 32 levels" in ns.shell("true").wait("Failed", "InvalidSpec")["message"]
 
 
 @pytest.mark.case(22)

@@ -5,6 +5,9 @@ from typing import Any
 from trainingrun.api.faults import refuse
 
 MAX_DEPTH = 32
+# The API server stores up to 10,000 levels. A process that cannot parse such a run, if only to refuse it,
+# cannot list any other.
+RECURSION_LIMIT = 12_000
 
 # Lists of these are told apart by something other than `name`: one volume may be mounted twice.
 _KEYS = {"volumeMounts": "mountPath", "volumeDevices": "devicePath"}

@@ -10,6 +10,7 @@ import argparse
 import copy
 import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from urllib.parse import quote, urlencode
 from trainingrun import __version__
 from trainingrun.api import names
 from trainingrun.api.base import Obj
+from trainingrun.api.merge import RECURSION_LIMIT
 from trainingrun.cli.errors import CliError
 
 if TYPE_CHECKING:
@@ -56,6 +58,7 @@ def run_name(text: str) -> str:
 
 
 def connect(args: argparse.Namespace) -> Cluster:
+    sys.setrecursionlimit(RECURSION_LIMIT)
     return Cluster(kubeconfig=args.kubeconfig, context=args.context, namespace=args.namespace)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import uvloop
 
 from trainingrun import __version__
+from trainingrun.api.merge import RECURSION_LIMIT
 from trainingrun.controller.health import Health, serving
 from trainingrun.controller.kube import NAMESPACES, RUNS, ApiError, Kube, NoCluster, login
 from trainingrun.controller.leading import lead
@@ -48,6 +49,7 @@ def run() -> int:
     )
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.getLogger("kopf").setLevel(logging.WARNING)
+    sys.setrecursionlimit(RECURSION_LIMIT)
     gc.freeze()
     # Parsed JSON has no cycles, and by default every other object that is read starts a collection.
     gc.set_threshold(10_000)

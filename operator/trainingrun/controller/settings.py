@@ -10,6 +10,7 @@ import yaml
 from trainingrun.api.base import Obj, duration
 from trainingrun.api.defaults import check_defaults
 from trainingrun.api.faults import InvalidSpec, M, parse
+from trainingrun.api.merge import MAX_DEPTH
 from trainingrun.controller.clusters import Cluster
 from trainingrun.expand.gpus import GpuClass, GpuClasses
 from trainingrun.tracking import Origins
@@ -45,10 +46,17 @@ class Config:
 class _Loader(yaml.SafeLoader):
     """Tenants write the defaults of their namespace, and an alias can expand without bound."""
 
+    _depth = 0
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError("aliases are not allowed here")
-        return super().compose_node(parent, index)
+        if self._depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"it is nested more than {MAX_DEPTH} levels deep")
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: str(node.value))
@@ -63,7 +71,7 @@ def load_yaml(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"is not valid YAML{line}: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise ValueError(f"is not valid YAML: {error}") from None
 
 
