@@ -129,7 +129,7 @@ def _is_live(cache: Cache, config: Config, namespace: str, uid: str, attempt: in
 async def _sweep_at_start(kube: Kube, cache: Cache, config: Config, mlflow: Mlflow) -> None:
     """Close what was deleted while no operator ran, on every server that a default or a run names."""
     while not await _has_every_run(kube, cache, config):
-        await asyncio.sleep(2)
+        await asyncio.sleep(0.5)
     mlflow.caught_up.set()
     mlflow.sweep("", Tracking(uri=config.defaults.get("tracking", {}).get("uri")), 0)
     named: dict[tuple[str, str], Obj] = {(ns, "{}"): {} for ns in cache.namespaces_with_defaults()}
