@@ -14,6 +14,8 @@ from trainingrun.sandbox.kube import Object, now
 _IDLE_SECONDS = 35
 # What the allocator may take or give back with nothing happening.
 _NOISE_MIB = 1
+# The namespace with the shorter history.
+_YOUNG = "team-young"
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
@@ -25,7 +27,6 @@ async def history(bench: Bench) -> None:
         await bench.store.put(bench.finished_runs(range(few)))
         operator, _ = await _restart(bench, scene, "operator", "few")
         add(f"Peak memory, restart with {few:,} finished, MiB", operator.peak_mib, 100)
-        cheap = await _cost_per_run(bench, scene, operator, "early")
         operator.kill()
 
         await bench.store.put(bench.finished_runs(range(few, many)))
@@ -52,15 +53,19 @@ async def history(bench: Bench) -> None:
         add(f"Peak memory, {many:,} finished, MiB", operator.peak_mib, 200)
 
         await _idle(bench, operator, f"At rest with {many:,} finished")
-        dear = await _cost_per_run(bench, scene, operator, "late")
-        add(f"CPU over a run's life beside {few:,} finished, ms", cheap)
-        add(f"CPU over a run's life beside {many:,} finished, ms", dear)
-        add("Growth of that cost, %", 100 * (dear / cheap - 1), 20)
 
         before, strangers = operator.resident_mib, bench.count(20_000)
         await bench.store.put(_unrelated_pods(strangers))
         await operator.settle()
         add(f"Memory added by {strangers:,} unrelated pods, MiB", operator.resident_mib - before, _NOISE_MIB)
+        operator.kill()
+
+        await bench.servers.namespace(_YOUNG)
+        await bench.store.put(bench.finished_runs(range(many, many + few), _YOUNG))
+        cheap, dear = await _costs_per_run(bench, scene, (_YOUNG, BUSY))
+        add(f"CPU over a run's life beside {few:,} finished, ms", cheap)
+        add(f"CPU over a run's life beside {many:,} finished, ms", dear)
+        add("Growth of that cost, %", 100 * (dear / cheap - 1), 20)
 
 
 async def _restart(bench: Bench, scene: Stage, contender: str, name: str) -> tuple[Process, float]:
@@ -91,17 +96,25 @@ async def _idle(bench: Bench, operator: Process, title: str) -> None:
     bench.report.add(f"{title}: requests but watches and the Lease", len(others), 0)
 
 
-async def _cost_per_run(bench: Bench, scene: Stage, operator: Process, prefix: str) -> float:
-    async def live(name: str) -> None:
-        await scene.apply(BUSY, name)
+async def _costs_per_run(bench: Bench, scene: Stage, namespaces: tuple[str, ...]) -> list[float]:
+    """One operator for each namespace, all at once: the machine's speed drifts by more than the target."""
+
+    async def live(run: tuple[str, str]) -> None:
+        namespace, name = run
+        await scene.apply(namespace, name)
         await scene.bring_up(name)
         await scene.finish(name)
         await scene.reached(name, "receipt")
 
-    runs, cpu = bench.names(prefix, 200), operator.cpu_seconds
-    await each_of(runs, live)
-    await operator.settle()
-    return 1000 * (operator.cpu_seconds - cpu) / len(runs)
+    async def spent() -> list[float]:
+        for operator in operators:
+            await operator.settle()
+        return [operator.cpu_seconds for operator in operators]
+
+    operators = [await bench.ready("operator", scene, namespace) for namespace in namespaces]
+    runs, before = bench.names("new", 200), await spent()
+    await each_of([(namespace, f"{namespace}-{name}") for name in runs for namespace in namespaces], live)
+    return [1000 * (end - start) / len(runs) for start, end in zip(before, await spent(), strict=True)]
 
 
 def _unrelated_pods(count: int) -> Iterator[Object]:

@@ -119,10 +119,11 @@ class Bench:
         login = {"server": servers.api, "authority": str(servers.layout.authority), "token": servers.token}
         write_private(self._floor_setup, json.dumps(setup | login))
 
-    def finished_runs(self, indexes: range) -> Iterator[Object]:
+    def finished_runs(self, indexes: range, namespace: str = BUSY) -> Iterator[Object]:
         """Copies of the specimen, each with its job and its pod, as no `cleanupAfter` would leave them."""
         originals = [_marked(each) for each in self._specimen]
-        text, uids = json.dumps(originals), [each["metadata"]["uid"] for each in originals]
+        text = json.dumps(originals).replace(BUSY, namespace)
+        uids = [each["metadata"]["uid"] for each in originals]
         for index in indexes:
             fresh = [str(uuid.uuid4()) for _ in uids]
             copy = text.replace(_SPECIMEN, f"done-{index}").replace(digest(uids[0], 8), digest(fresh[0], 8))
