@@ -107,7 +107,7 @@ def test_names_that_no_service_could_have_train(ns, engine):
     runs = [ns.shell("true", name, nodes=2, engine=engine) for name in ("x" * 63, "1.0." + "y" * 200)]
     for run in runs:
         run.wait_until(lambda status: "leaderDoneAt" in status["current"])
-        assert len(run.pods()) == 2
+        eventually(lambda run=run: len(run.pods()) == 2, "both pods")
 
 
 @pytest.mark.case(13)
