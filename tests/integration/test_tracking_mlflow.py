@@ -92,6 +92,7 @@ class Gateway:
         self.runs_sent = 0
         self.down = False
         self.lose_answer_to = None
+        self.swallow = None
 
     async def handle(self, request):
         if request.headers.get("Authorization") != f"Bearer {TOKEN}":
@@ -100,6 +101,8 @@ class Gateway:
             return web.Response(status=503)
         call = request.path.removeprefix("/me/repo.mlflow/api/2.0/mlflow/")
         self.calls.append(call)
+        if call == self.swallow:
+            return web.json_response({"error": "upstream timed out"})
         async with self.session.request(
             request.method,
             f"{self.upstream}/api/2.0/mlflow/{call}",
@@ -470,6 +473,24 @@ async def test_registration_cut_off_after_any_write_leaves_one_version(scene, ga
     gateway.lose_answer_to = None
     assert await scene.tracker.register(target, wanted) == "1"
     assert len(scene.versions(wanted.name)) == 1
+
+
+@pytest.mark.parametrize("call", ["runs/update", "runs/set-tag", "registered-models/alias"])
+async def test_a_write_that_a_proxy_answered_in_mlflows_place_is_made_again(scene, mlflow, gateway, call):
+    target, wanted = scene.target(), model(alias="candidate")
+    run_id = scene.start_run(target)
+
+    async def conclude():
+        closing = (await scene.tracker.collect(target, "FINISHED")).problem
+        return closing or await scene.tracker.register(target, wanted)
+
+    gateway.swallow = call
+    problem = await conclude()
+    assert (problem.reason, problem.permanent) == ("BadResponse", False)
+    gateway.swallow = None
+    assert await conclude() == "1"
+    assert scene.statuses(run_id) == ["FINISHED"]
+    assert mlflow.get("registered-models/alias", name=wanted.name, alias="candidate")["model_version"]
 
 
 async def test_racing_registrations_agree_on_one_version(scene):

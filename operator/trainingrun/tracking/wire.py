@@ -88,8 +88,27 @@ class File(BaseModel):
     path: str
 
 
-class Done(BaseModel):
-    """An answer whose content does not matter."""
+class _MaybeEmpty(BaseModel):
+    """MLflow answers `{}` for an empty page, and to most writes.
+
+    Taking a proxy's `{"error": ...}` for that would fail a gate, register a model twice or lose a write.
+    """
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recognised(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data and cls.model_fields.keys().isdisjoint(data):
+            raise ValueError("not MLflow's answer")
+        return data
+
+
+class Done(_MaybeEmpty):
+    """The answer to a write: empty, or what was written, which we do not read."""
+
+    run_info: Any = None
+    experiment_id: Any = None
+    registered_model: Any = None
+    model_version: Any = None
 
 
 class OneExperiment(BaseModel):
@@ -104,17 +123,8 @@ class OneVersion(BaseModel):
     model_version: Version
 
 
-class Page(BaseModel):
+class Page(_MaybeEmpty):
     next_page_token: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _recognised(cls, data: Any) -> Any:
-        # An empty page is `{}`. Taking a proxy's `{"error": ...}` for one would fail a gate or
-        # register a model twice.
-        if isinstance(data, dict) and data and cls.model_fields.keys().isdisjoint(data):
-            raise ValueError("not a page of results")
-        return data
 
 
 class Experiments(Page):
