@@ -1,5 +1,7 @@
 """The cluster takes a pod away. That is not the trainer's fault, and has a budget of its own."""
 
+import time
+
 import pytest
 
 from harness import eventually
@@ -59,6 +61,36 @@ def test_a_deleted_pod_is_a_disruption(ns, engine, grace):
     run.wait("Running")
     ns.delete("pods", worker["metadata"]["name"], gracePeriodSeconds=grace)
     assert_recovers_from_one_disruption(run)
+
+
+def test_a_second_pod_for_one_index_costs_neither_the_attempt_nor_its_result(ns):
+    script = """
+        log_metric("accuracy", 0.1 if "twin" in os.environ["TRAININGRUN_POD_NAME"] else 0.9)
+        print("logged")
+        wait_for("done")
+    """
+    run = ns.python(script, engine="Job", gates=[{"metric": "accuracy", "min": 0.5}])
+    first = run.pod("logged")
+    run.wait("Running")
+    # The Job controller keeps the older pod, by a clock of whole seconds.
+    second = int(time.time())
+    eventually(lambda: int(time.time()) > second, "the next second")
+    # Without an owner and one of the Job's labels, it is left alone until it has logged.
+    labels, selected = first["metadata"]["labels"], "batch.kubernetes.io/controller-uid"
+    metadata = {
+        "labels": {key: value for key, value in labels.items() if key != selected},
+        "annotations": first["metadata"]["annotations"],
+    }
+    twin = ns.create("pods", "twin", metadata=metadata, spec=first["spec"])
+    eventually(lambda: "logged" in ns.log(twin), "the twin to log")
+    adopted = {key: first["metadata"][key] for key in ("labels", "ownerReferences", "finalizers")}
+    ns.patch("pods", "twin", {"metadata": adopted})
+    eventually(lambda: ns.find("pods", "twin") is None, "the Job controller to remove the younger pod")
+
+    ns.signal("done")
+    status = run.wait("Succeeded")
+    assert (status["attempt"], status["disruptions"], status["summary"]) == (1, 0, "accuracy=0.9")
+    assert sorted(each["status"] for each in run.mlflow_runs()) == ["FINISHED", "KILLED"]
 
 
 def test_a_deleted_job_is_a_disruption(ns, engine):

@@ -108,6 +108,15 @@ class World:
                 return self._make_pod(job, {"metadata": fresh, "spec": pod["spec"]}, index)
         return None
 
+    def double(self, pod):
+        """What the Job controller does when it hears no answer to its request for a pod."""
+        twin = copy.deepcopy(pod) | {"status": {"phase": "Pending"}}
+        name, uid = f"{pod['metadata']['name']}-twin", f"pod-{next(self._serial)}"
+        twin["metadata"] |= {"name": name, "uid": uid, "creationTimestamp": self.stamp}
+        self.pods[uid] = twin
+        self.changed(twin)
+        return twin
+
     def pod(self, suffix):
         (found,) = [pod for pod in self.pods.values() if pod["metadata"]["name"].endswith(suffix)]
         return found

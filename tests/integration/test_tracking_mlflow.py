@@ -141,7 +141,9 @@ class Scene:
         )
         return replace(target, **fields)
 
-    def start_run(self, target, replica="master-0", experiment_id="0", status=None, cluster=None, **metrics):
+    def start_run(
+        self, target, replica="master-0", experiment_id="0", status=None, cluster=None, pod="a", **metrics
+    ):
         tags = {
             names.TAG_MANAGED: "true",
             names.TAG_CLUSTER: cluster or self.cluster,
@@ -149,6 +151,7 @@ class Scene:
             names.TAG_UID: target.uid,
             names.TAG_ATTEMPT: str(target.attempt),
             names.TAG_REPLICA: replica,
+            names.TAG_POD: pod,
         }
         run_id = self.mlflow.post(
             "runs/create",
@@ -309,6 +312,28 @@ async def test_the_job_decides_how_runs_end(scene, outcome):
     assert (first.problem, first.results.run_id) == (None, earlier)
     assert scene.statuses(earlier, done_worker) == ["FINISHED", "FINISHED"]
     assert scene.statuses(ended_by_exit_hook, left_open) == [outcome, outcome]
+
+
+async def test_nothing_is_taken_from_the_leaders_twin(scene):
+    target, wanted = scene.target(leader_pod="kept"), model()
+    early = scene.start_run(target, pod="twin", warm_up=1)
+    kept = scene.start_run(target, pod="kept", accuracy=0.9)
+    late = scene.start_run(target, pod="twin", status="FINISHED", accuracy=0.1)
+    worker = scene.start_run(target, "worker-0", pod="other", speed=2)
+    scene.log_model(kept, "model")
+    scene.log_model(late, "model")
+
+    results = (await scene.tracker.collect(target, "FINISHED")).results
+    assert (results.run_id, results.metrics) == (kept, {"accuracy": 0.9, "speed": 2})
+    assert scene.statuses(early, kept, late, worker) == ["KILLED", "FINISHED", "KILLED", "FINISHED"]
+    await scene.tracker.register(target, wanted)
+    assert [version["run_id"] for version in scene.versions(wanted.name)] == [kept]
+
+
+async def test_runs_count_when_none_names_the_leaders_pod(scene):
+    target = scene.target(leader_pod="kept")
+    scene.start_run(target, pod="$(A_VARIABLE_THAT_THE_USER_REPLACED)", accuracy=0.9)
+    assert (await scene.tracker.collect(target, "FINISHED")).results.metrics == {"accuracy": 0.9}
 
 
 @pytest.mark.case(39)

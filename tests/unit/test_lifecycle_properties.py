@@ -118,6 +118,18 @@ class Lifecycle(RuleBasedStateMachine):
                     self.world.changed(job)
                 self.world.replace_pod(pod)
 
+    @precondition(lambda self: self.world.run["spec"]["engine"] == "Job")
+    @rule(number=PICK, starts=st.booleans(), code=st.sampled_from([0, 143]))
+    def a_twin_comes_and_goes(self, number, starts, code):
+        if (pod := self.pick(number, "Pending", "Running")) and "deletionTimestamp" not in pod["metadata"]:
+            twin = self.world.double(pod)
+            if starts:
+                self.world.start(twin)
+            self.world.delete(twin)
+            if starts:
+                self.world.exit(twin, code)
+            self.world.remove(twin)
+
     @precondition(lambda self: self.world.jobs and self.recorded())
     @rule()
     def delete_job(self):

@@ -1729,6 +1729,9 @@ spec:
                   leader:
                     description: The replica whose success is the attempt's.
                     type: string
+                  leaderPod:
+                    type: string
+                    description: That replica's pod, where the engine can make two.
                   pods:
                     description: How many pods it has.
                     type: integer
@@ -2107,6 +2110,9 @@ spec:
                       leader:
                         description: The leading replica.
                         type: string
+                      leaderPod:
+                        type: string
+                        description: Its pod, where the engine can make two.
                       runId:
                         type: string
                         description: 'The run made under `runPolicy: Create`.'

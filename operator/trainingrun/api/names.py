@@ -36,6 +36,7 @@ TAG_UID = f"{GROUP}/uid"
 TAG_REVISION = f"{GROUP}/revision"
 TAG_ATTEMPT = f"{GROUP}/attempt"
 TAG_REPLICA = f"{GROUP}/replica"  # which pod, such as "master-0" or "worker-2"
+TAG_POD = f"{GROUP}/pod"  # its name, which tells apart two pods that a Job made for one replica
 TAG_CLUSTER = f"{GROUP}/cluster"  # tells apart operators that share one MLflow server
 TAG_PARENT_RUN = "mlflow.parentRunId"
 

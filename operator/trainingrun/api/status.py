@@ -167,6 +167,8 @@ class Current(Record):
     """The UID in the attempt's MLflow tags, which a restore from backup does not change."""
     leader: str
     """The replica whose success is the attempt's."""
+    leader_pod: str | None = None
+    """That replica's pod, where the engine can make two."""
     pods: int
     """How many pods it has."""
     tracking: Tracking | None = None
@@ -276,6 +278,8 @@ class RunReference(Record):
     """The attempt in the tags."""
     leader: str
     """The leading replica."""
+    leader_pod: str | None = None
+    """Its pod, where the engine can make two."""
     run_id: str | None = None
     """The run made under `runPolicy: Create`."""
 

@@ -192,4 +192,5 @@ def _target(server: Server, of: Tracked, name: str = "", tags: dict[str, str] | 
         tags or of.tracking.tags,
         name,
         of.run_id,
+        of.leader_pod,
     )

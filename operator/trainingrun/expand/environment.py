@@ -10,6 +10,7 @@ from trainingrun.expand.attempt import CHECKPOINT_DIR, OUTPUT_DIR, Attempt
 
 # Kubeflow appends RANK after our variables, too late to refer to, so the index comes from a label.
 INDEX = "TRAININGRUN_REPLICA_INDEX"
+POD_NAME = "TRAININGRUN_POD_NAME"
 
 
 def literal(text: str) -> str:
@@ -39,6 +40,7 @@ def run_variables(attempt: Attempt) -> list[Obj]:
     return [
         variable("TRAININGRUN_NAME", attempt.name),
         variable("TRAININGRUN_ATTEMPT", str(attempt.number)),
+        from_field(POD_NAME, "metadata.name"),
         variable("TRAININGRUN_PARAMETERS", json.dumps(attempt.spec.parameters, sort_keys=True)),
         variable("TRAININGRUN_OUTPUT_DIR", OUTPUT_DIR),
         variable("TRAININGRUN_CHECKPOINT_DIR", CHECKPOINT_DIR),
@@ -68,7 +70,8 @@ def add_tracking(trainer: Obj, attempt: Attempt, replica: str) -> None:
         env.append(variable("MLFLOW_EXPERIMENT_NAME", tracking.experiment))
     if tracking.run_policy != "None":
         tags = {key: literal(value) for key, value in mlflow_tags(attempt).items()}
-        env.append({"name": "MLFLOW_RUN_CONTEXT", "value": json.dumps(tags | {names.TAG_REPLICA: replica})})
+        tags |= {names.TAG_REPLICA: replica, names.TAG_POD: f"$({POD_NAME})"}
+        env.append({"name": "MLFLOW_RUN_CONTEXT", "value": json.dumps(tags)})
     if not (secret := tracking.secret_name):
         return
     if keys := tracking.named_keys():

@@ -31,7 +31,7 @@ class Verdict:
     final: bool = False
 
 
-def blame(turn: Turn, troubled: Sequence[Pod], pods: Sequence[Pod]) -> Verdict | None:
+def blame(turn: Turn, troubled: Sequence[Pod], pods: Sequence[Pod], spare: Sequence[Pod]) -> Verdict | None:
     """None while the evidence is still coming in."""
     suspects = sorted(troubled, key=lambda pod: (_when(pod, turn.now), pod.name))[:_MAX_LOGS]
     if _interrupted(suspects[0]):
@@ -47,6 +47,8 @@ def blame(turn: Turn, troubled: Sequence[Pod], pods: Sequence[Pod]) -> Verdict |
         since = min(pod.troubled_since or turn.now for pod in troubled)
         if not turn.passed(since + (_SETTLE if causes else _SETTLE_ECHO)):
             return None
+    if not causes and (twin := next((pod for pod in spare if pod.started), None)):
+        return _doubled(twin)
     return _failure(first, logs[first.uid] or "")
 
 
@@ -84,6 +86,14 @@ def _disruption(pod: Pod) -> Verdict:
         f"{where} was stopped by the cluster ({reason}): {detail}" if pod.evicted else f"{where} was deleted."
     )
     return Verdict(Reason.DISRUPTED, message, Failure(pod=pod.name, node=pod.node, reason=reason))
+
+
+def _doubled(twin: Pod) -> Verdict:
+    message = (
+        f"Kubernetes started two pods for index {twin.index} of Job {twin.job}, and the ranks lost each "
+        "other. It can do that when its API server fails to answer."
+    )
+    return Verdict(Reason.DISRUPTED, message, Failure(pod=twin.name, node=twin.node, reason="Duplicate"))
 
 
 def _failure(pod: Pod, log: str) -> Verdict:

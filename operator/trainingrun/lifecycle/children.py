@@ -90,6 +90,7 @@ def reference(status: Status) -> RunReference | None:
         uid=current.uid,
         attempt=status.attempt_there,
         leader=current.leader,
+        leader_pod=current.leader_pod,
         run_id=current.run_id,
     )
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.hashes import digest
 from trainingrun.api.status import Outcome, Phase, Reason
-from trainingrun.lifecycle import limits, starting, waiting
+from trainingrun.lifecycle import limits, starting, twins, waiting
 from trainingrun.lifecycle.blame import Verdict, blame
 from trainingrun.lifecycle.faults import fault
 from trainingrun.lifecycle.plan import DeletePod, Event
@@ -40,14 +40,25 @@ def follow(turn: Turn) -> None:
         for pod in turn.seen.pods
         if pod.attempt == turn.status.attempt and pod.job and not _recalled(turn, pod)
     ]
+    judged, spare = twins.set_aside(pods) if turn.status.job.kind == "Job" else (pods, [])
+    _note_leader(turn, judged)
     turn.follow = tracked(turn)
     if turn.follow and turn.seen.reading:
         take(turn, turn.seen.reading)
-    if verdict := _judge(turn, job, pods):
+    if verdict := _judge(turn, job, judged, spare):
         _end(turn, verdict, pods)
     elif not turn.current.leader_done_at:
         _mention_edit(turn)
         _spare_a_write(turn)
+
+
+def _note_leader(turn: Turn, pods: list[Pod]) -> None:
+    """So that MLflow's results are not taken from its twin, even one that came and went unseen."""
+    assert turn.status.job is not None
+    if turn.status.job.kind == "Job" and turn.current.tracking and not turn.current.leader_done_at:
+        for pod in pods:
+            if pod.replica == turn.current.leader and pod.started:
+                turn.note(leader_pod=pod.name)
 
 
 def _spare_a_write(turn: Turn) -> None:
@@ -60,7 +71,7 @@ def _spare_a_write(turn: Turn) -> None:
         turn.status = before
 
 
-def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
+def _judge(turn: Turn, job: Job | None, pods: list[Pod], spare: list[Pod]) -> Verdict | None:
     if job:
         _record_job(turn, job, pods)
     for pod in pods:
@@ -68,7 +79,7 @@ def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
             turn.actions.append(DeletePod(pod))  # or the agent is never told to upload
     leader = next((pod for pod in pods if pod.replica == turn.current.leader and pod.trained), None)
     if troubled := [pod for pod in pods if pod.troubled and not _harmless(turn, pod, leader)]:
-        if (verdict := blame(turn, troubled, pods)) is None:
+        if (verdict := blame(turn, troubled, pods, spare)) is None:
             return None
         if verdict.reason != Reason.DISRUPTED:
             return verdict
@@ -79,6 +90,8 @@ def _judge(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
             return verdict
     elif leader or turn.current.leader_done_at:
         return _finishing(turn, job, leader, pods)
+    if spare and len(pods) == turn.current.pods:
+        turn.note(pods_digest=turn.current.pods_digest and _digest(pods))  # either twin may be the one kept
     if verdict := _lost(turn, job, pods):
         return verdict
     return _interrupted(turn, _progress(turn, job, pods), pods)

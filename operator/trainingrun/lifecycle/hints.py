@@ -76,6 +76,7 @@ _ECHO = re.compile(
     r"(?i)connection (closed|reset) by (remote )?peer|broken ?pipe|remote process exited|ncclRemoteError"
     r"|DistNetworkError|RendezvousConnectionError|Socket closed|Collective ops is aborted"
     r"|coordination service.{0,80}(unavailable|error)|failed to connect to all addresses"
+    r"|Duplicate task registration"
 )
 _ERROR = re.compile(r"\b\w*(Error|Exception)\b:|^(ERROR|error|fatal|FATAL)\b")
 _LAUNCHER = re.compile(r"ChildFailedError|torch\.distributed\.elastic")

@@ -79,6 +79,7 @@ class Tracked:
     attempt: int
     leader: str
     run_id: str | None = None
+    leader_pod: str | None = None
 
 
 class Errand(Generic[T_co]):

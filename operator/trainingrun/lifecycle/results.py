@@ -42,7 +42,9 @@ def tracked(turn: Turn) -> Tracked | None:
     if turn.spec and turn.spec.tracking.uri == tracking.uri:
         keys = ("secret_name", "username_key", "password_key", "token_key")
         tracking = tracking.model_copy(update={key: getattr(turn.spec.tracking, key) for key in keys})
-    return Tracked(tracking, current.uid, turn.status.attempt, current.leader, current.run_id)
+    return Tracked(
+        tracking, current.uid, turn.status.attempt, current.leader, current.run_id, current.leader_pod
+    )
 
 
 def _named(turn: Turn) -> list[str]:

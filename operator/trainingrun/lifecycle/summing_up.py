@@ -59,7 +59,7 @@ def sum_up(turn: Turn, spec: Spec, nodes: Sequence[Node]) -> None:
 
 
 def _tracked(where: RunReference) -> Tracked:
-    return Tracked(where.tracking, where.uid, where.attempt, where.leader, where.run_id)
+    return Tracked(where.tracking, where.uid, where.attempt, where.leader, where.run_id, where.leader_pod)
 
 
 def _read_again(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from trainingrun.api.names import TAG_ATTEMPT, TAG_MANAGED, TAG_NAMESPACE, TAG_UID
-from trainingrun.tracking.merge import is_leaders, is_top_level, weakest_first
+from trainingrun.tracking.merge import is_leaders, is_top_level, twins_runs, weakest_first
 from trainingrun.tracking.rest import MlflowError, Rest
 from trainingrun.tracking.search import COLLECTED, WATCHED, watched_runs
 from trainingrun.tracking.values import Outcome, Target
@@ -30,7 +30,10 @@ async def close_attempt(rest: Rest, runs: Sequence[Run], target: Target, outcome
             return outcome != "FINISHED" and run.info.run_id in follows_job
         return run.info.status in _OPEN
 
-    await _retire_all(rest, ((run, outcome if needs_closing(run) else None) for run in runs))
+    void = twins_runs(runs, target)
+    closing = {run.info.run_id: outcome for run in runs if needs_closing(run)}
+    closing |= dict.fromkeys(void, "KILLED")
+    await _retire_all(rest, ((run, closing.get(run.info.run_id)) for run in runs))
 
 
 async def close_orphans(rest: Rest, cluster: str, is_live: Callable[[str, str, int], bool]) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from trainingrun.api.names import TAG_PARENT_RUN, TAG_REPLICA
+from trainingrun.api.names import TAG_PARENT_RUN, TAG_POD, TAG_REPLICA
 from trainingrun.api.results import Results
 from trainingrun.tracking.origins import without_userinfo
 from trainingrun.tracking.values import Target
@@ -19,9 +19,19 @@ def is_top_level(run: Run, target: Target) -> bool:
     return run.tags.get(TAG_PARENT_RUN) in (None, target.tags.get(TAG_PARENT_RUN))
 
 
-def weakest_first(runs: Iterable[Run], target: Target) -> list[Run]:
+def twins_runs(runs: Sequence[Run], target: Target) -> set[str]:
+    """The ids of runs from a second pod that Kubernetes started in the leader's place, and then removed."""
+    pods = {run.info.run_id: run.tags.get(TAG_POD) for run in runs if is_leaders(run, target)}
+    if target.leader_pod is None or target.leader_pod not in pods.values():
+        return set()
+    return {run_id for run_id, pod in pods.items() if pod not in (None, target.leader_pod)}
+
+
+def weakest_first(runs: Sequence[Run], target: Target) -> list[Run]:
+    """The runs that count."""
+    void = twins_runs(runs, target)
     return sorted(
-        runs,
+        (run for run in runs if run.info.run_id not in void),
         key=lambda run: (
             is_leaders(run, target),
             is_top_level(run, target),
@@ -49,7 +59,7 @@ def merge(runs: Sequence[Run], target: Target) -> Results | None:
     if not runs:
         return None
     ordered = weakest_first(runs, target)
-    main = main_run(runs, target).info
+    main = main_run(ordered, target).info
     return Results(
         run_id=main.run_id,
         experiment_id=main.experiment_id,

@@ -42,6 +42,8 @@ class Target:
     run_name: str
     # That run, once it exists.
     run_id: str | None = None
+    # The leader's pod, where another may have carried the same replica tag.
+    leader_pod: str | None = None
 
 
 @dataclass(frozen=True)
