@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import aiohttp
 
 from rig.stage import variables
-from trainingrun.expand.environment import INDEX
+from trainingrun.expand.environment import INDEX, POD_NAME
 from trainingrun.sandbox.kube import Object
 
 _EXPERIMENT = "0"
@@ -37,7 +37,8 @@ class Trainer:
         env = variables(leader)
         if given := env.get("MLFLOW_RUN_ID"):
             return given
-        context = json.loads(env["MLFLOW_RUN_CONTEXT"].replace(f"$({INDEX})", "0"))
+        text = env["MLFLOW_RUN_CONTEXT"].replace(f"$({INDEX})", "0")
+        context = json.loads(text.replace(f"$({POD_NAME})", leader["metadata"]["name"]))
         tags = [{"key": key, "value": value} for key, value in context.items()]
         made = await self.call(
             "runs/create", experiment_id=_EXPERIMENT, start_time=_milliseconds(), tags=tags

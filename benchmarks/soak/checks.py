@@ -27,6 +27,7 @@ class Evidence:
     pods: list[Object]
     mlflow_runs: list[Object]
     versions: list[Object]
+    aliases: dict[str, list[Object] | None]
     # By run: the file that its trainer wrote, as S3 has it under a complete run.json.
     outputs: dict[str, str | None]
 
@@ -125,8 +126,11 @@ def _wrong_result(seen: Evidence, each: Submission) -> Iterator[str]:
         yield f"{each.name} should be {wanted}, and is {status.get('reason')}: {status.get('message')}"
     versions = {(v["version"], v.get("run_id")) for v in seen.versions if v["name"] == each.name}
     if "register" in each.spec and status.get("phase") == "Succeeded":
-        if (status.get("model", {}).get("version"), result and result.run_id) not in versions:
+        version = status.get("model", {}).get("version")
+        if (version, result and result.run_id) not in versions:
             yield f"{each.name} shows the model {status.get('model')}, and MLflow has {versions}"
+        if seen.aliases.get(each.name) != [{"alias": each.spec["register"]["alias"], "version": version}]:
+            yield f"{each.name} has version {version}, and the aliases {seen.aliases.get(each.name)}"
     elif versions:
         yield f"{each.name} was registered although it is {status.get('reason')}"
 
@@ -151,9 +155,12 @@ def restless(seen: Evidence) -> Iterator[str]:
         elif names.ANNOTATION_RECEIPT not in run["metadata"].get("annotations", {}):
             yield f"{name} has no receipt"
     for run in seen.mlflow_runs:
+        tags = {tag["key"]: tag["value"] for tag in run["data"]["tags"]}
+        which = f"the MLflow run of {tags[names.TAG_RUN]}, attempt {tags[names.TAG_ATTEMPT]},"
         if run["info"]["status"] == "RUNNING":
-            tags = {tag["key"]: tag["value"] for tag in run["data"]["tags"]}
-            yield f"the MLflow run of {tags[names.TAG_RUN]}, attempt {tags[names.TAG_ATTEMPT]}, is left open"
+            yield f"{which} is left open"
+        elif tags[names.TAG_MANAGED] == "true":
+            yield f"{which} is still in the polls"
 
 
 CLAIMS = {

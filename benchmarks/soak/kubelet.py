@@ -13,6 +13,7 @@ from pathlib import Path
 from harness.agent_pod import Pod as AgentPod
 from rig.stage import KUBEFLOW, ended, pod_status, running, variables
 from rig.trainer import Trainer
+from soak.lives import Life, may_be_twin, twin_of
 from trainingrun.api import names
 from trainingrun.api.agent_plan import PLAN_VARIABLE, Plan
 from trainingrun.expand.indexed import INDEX_ANNOTATION
@@ -60,28 +61,39 @@ class Kubelet:
         self, kube: Kube, trainer: Trainer, tasks: asyncio.TaskGroup, folder: Path, keys: Object
     ) -> None:
         self._kube, self._trainer, self._tasks, self._folder, self._keys = kube, trainer, tasks, folder, keys
-        self._told_to_stop: dict[str, asyncio.Event] = {}
+        self._lives: dict[str, Life] = {}
+        self._families: defaultdict[tuple[str, str], list[Life]] = defaultdict(list)
+        # The runs whose leader is to get a twin.
+        self.doubled: set[str] = set()
         # By the run's name, then by number.
         self.attempts: defaultdict[str, defaultdict[int, Attempt]] = defaultdict(lambda: defaultdict(Attempt))
 
+    @property
+    def twins(self) -> int:
+        return sum(life.is_second for life in self._lives.values())
+
     def pod_changed(self, pod: Object, gone: bool) -> None:
         uid = pod["metadata"]["uid"]
-        if uid not in self._told_to_stop:
-            self._told_to_stop[uid] = asyncio.Event()
-            self._tasks.create_task(self._keep(pod, self._told_to_stop[uid]))
+        if uid not in self._lives:
+            life = self._lives[uid] = Life()
+            if may_be_twin(pod):
+                life.family = self._families[pod["metadata"]["ownerReferences"][0]["uid"], _replica(pod)]
+                life.family.append(life)
+            self._tasks.create_task(self._keep(pod, life))
         if gone or "deletionTimestamp" in pod["metadata"]:
-            self._told_to_stop[uid].set()
+            self._lives[uid].stop.set()
 
-    async def _keep(self, pod: Object, stop: asyncio.Event) -> None:
-        if not stop.is_set() and not await self._made_again_too_late(pod):
+    async def _keep(self, pod: Object, life: Life) -> None:
+        if not life.stop.is_set() and not await self._made_again_too_late(pod):
             metadata, attempt = pod["metadata"], self._attempt(pod)
-            attempt.starts[_replica(pod)] += 1
+            attempt.starts[_replica(pod)] += not life.is_second
             attempt.jobs |= {(owner["name"], owner["uid"]) for owner in metadata["ownerReferences"]}
             attempt.running += 1
-            phase, states = await self._run(pod, attempt, stop)
+            phase, states = await self._run(pod, attempt, life)
             attempt.running, attempt.stopped = attempt.running - 1, time.monotonic()
             await self._report(pod, pod_status(pod, phase, states))
-        await stop.wait()
+        life.over.set()
+        await life.stop.wait()
         await self._let_kubeflow_notice(pod)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
         await insist(self._kube, "DELETE", _path(pod), options)
@@ -95,7 +107,7 @@ class Kubelet:
         again, path = self._attempt(pod).starts[_replica(pod)], _kubeflow_job(pod)
         return bool(again and path and await insist(self._kube, "GET", path) is None)
 
-    async def _run(self, pod: Object, attempt: Attempt, stop: asyncio.Event) -> tuple[str, Object]:
+    async def _run(self, pod: Object, attempt: Attempt, life: Life) -> tuple[str, Object]:
         env, main = variables(pod), pod["spec"]["containers"][0]["name"]
         parameters, number = json.loads(env["TRAININGRUN_PARAMETERS"]), int(env["TRAININGRUN_ATTEMPT"])
         endings = parameters["endings"].split(",")
@@ -114,17 +126,23 @@ class Kubelet:
         )
         if leads:
             attempt.accuracy = parameters["accuracy"] if ending == "ok" else DECOY
-            attempt.run_id = await self._trainer.start_run(pod)
-            await self._trainer.log(attempt.run_id, accuracy=attempt.accuracy)
-            if ending == "ok":
-                await self._trainer.log_model(attempt.run_id)
+            run_id = await self._trainer.start_run(pod)
+            if not life.is_second:
+                await self._log_result(attempt, run_id)
+                await self._double(pod)
+            elif "MLFLOW_RUN_ID" not in env:
+                await self._trainer.log(run_id, accuracy=DECOY)
             attempt.logged.set()
         # Of two pods the worker is the one to fail, and the leader waits for it in vain.
         hangs = ending == "hang" or (ending != "ok" and leads and not alone)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), None if hangs else parameters["seconds"])
-            attempt.ending = attempt.ending if hangs else "stopped early"
+            await asyncio.wait_for(life.stop.wait(), None if hangs else parameters["seconds"])
+        await life.outlast_twins()
+        if life.stop.is_set():
+            attempt.ending = attempt.ending if hangs or life.has_heir else "stopped early"
             return "Failed", {main: ended(143)}
+        if leads and life.is_second:
+            await self._log_result(attempt, run_id)
         if ending == "evict":
             condition = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
             await self._report(pod, {"conditions": [condition]})
@@ -138,6 +156,20 @@ class Kubelet:
             states[names.SYNC_CONTAINER] = ended(0 if report["ok"] else 1, message=json.dumps(report))
             attempt.ending = ending if report["ok"] else "upload"
         return "Succeeded" if ending == "ok" else "Failed", states
+
+    async def _log_result(self, attempt: Attempt, run_id: str) -> None:
+        attempt.run_id = run_id
+        await self._trainer.log(run_id, accuracy=attempt.accuracy)
+        if attempt.ending == "ok":
+            await self._trainer.log_model(run_id)
+
+    async def _double(self, pod: Object) -> None:
+        """The Job controller does this when it misses the answer to its request, which is too rare to wait for."""
+        if pod["metadata"]["labels"][names.LABEL_RUN] in self.doubled:
+            twin, path = twin_of(pod), core(pod["metadata"]["namespace"], "pods")
+            await insist(self._kube, "POST", path, twin)
+            if made := await insist(self._kube, "GET", f"{path}/{twin['metadata']['name']}"):
+                self.pod_changed(made, False)
 
     def _agent(self, pod: Object) -> AgentPod | None:
         """The real agent, in threads of this process."""

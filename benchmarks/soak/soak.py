@@ -81,6 +81,8 @@ class Soak:
             "secretName": S3_SECRET,
         }
         self._submitted = workload(self._size.runs, random.Random(self._seed), storage)
+        on_jobs = (each for each in self._submitted if each.spec["engine"] == "Job")
+        self.kubelet.doubled = {each.name for each in on_jobs if each.kind == "registered"}
         for index, each in enumerate(self._submitted):
             tasks.create_task(self._play_user(each, index * self._size.seconds / self._size.runs))
         misfortune = Misfortune(servers, replicas, gateways, self._seed)
@@ -88,7 +90,8 @@ class Soak:
         calm = time.monotonic()
         found = await self._come_to_rest(calm + _REST_PATIENCE)
         attempts = sum(map(len, self.kubelet.attempts.values()))
-        return Result(found, misfortune.tally, len(self._runs), attempts, time.monotonic() - calm)
+        faults = misfortune.tally | {"pods made twice": self.kubelet.twins}
+        return Result(found, faults, len(self._runs), attempts, time.monotonic() - calm)
 
     async def _set_up(self) -> dict[str, Gateway]:
         servers = self._servers
@@ -147,6 +150,7 @@ class Soak:
 
         runs = {run["metadata"]["name"]: run for run in await listed(f"{RUNS}/{names.PLURAL}")}
         versions = await self._trainer.call("model-versions/search", "GET", max_results=1000)
+        models = await self._trainer.call("registered-models/search", "GET", max_results=1000)
         return Evidence(
             submitted=self._submitted,
             attempts=self.kubelet.attempts,
@@ -156,6 +160,7 @@ class Soak:
             pods=await listed("/api/v1/pods"),
             mlflow_runs=await self._trainer.search(),
             versions=versions.get("model_versions", []),
+            aliases={model["name"]: model.get("aliases") for model in models.get("registered_models", [])},
             outputs={name: self._output(run) for name, run in runs.items() if "storage" in run["spec"]},
         )
 
