@@ -87,6 +87,7 @@ def test_a_denial_names_the_right_and_an_endpoint_that_is_no_store_is_noticed():
         lambda store: store.put("key", {}, lambda: b"x", 1, "0" * 64),
         lambda store: store.list("prefix/", 10),
         lambda store: store.copy("a", "b", {}),
+        lambda store: store.delete("key"),
         lambda store: store.join_parts("key", "upload", ['"e"'], 1),
     ],
 )
@@ -100,6 +101,15 @@ def test_a_login_page_that_comes_with_200_is_no_success(use):
         pytest.raises(AgentError, match="not an S3 answer"),
     ):
         use(Store("bucket", Access(url, None, KEYS), Patience(0)))
+
+
+def test_a_gateways_error_that_comes_with_200_is_no_empty_list():
+    body = b"<ErrorResponse><Error><Code>Throttled</Code></Error></ErrorResponse>"
+    with (
+        web_server({"/bucket": lambda request: reply(request, 200, body)}) as url,
+        pytest.raises(AgentError, match="Throttled"),
+    ):
+        Store("bucket", Access(url, None, KEYS), Patience(0)).list("prefix/", 10)
 
 
 def test_the_agent_starts_without_the_heavy_libraries():

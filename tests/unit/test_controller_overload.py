@@ -1,4 +1,4 @@
-"""An API server that answers 429 is left alone for as long as it asks."""
+"""An overloaded API server: 429 is waited out, and a proxy's answer in its place is not believed."""
 
 import asyncio
 
@@ -20,6 +20,14 @@ async def test_retry_after_is_read_from_a_429_and_bounded(status, header, second
             with pytest.raises(ApiError) as refusal:
                 await kube.call("GET", "/api")
     assert (refusal.value.code, refusal.value.retry_after) == (status, seconds)
+
+
+@pytest.mark.parametrize("page", [b'{"error": "upstream timed out"}', b"<html>Busy</html>", b"[]", b""])
+async def test_a_proxys_page_is_no_empty_list(page):
+    with web_server({"/": lambda request: reply(request, 200, page)}) as url:
+        async with Kube(Configuration(host=url)) as kube:
+            with pytest.raises(ApiError, match="other than the API server"):
+                await kube.find("/api/v1/pods")
 
 
 async def test_a_worker_takes_no_other_run_until_the_time_has_passed(monkeypatch):

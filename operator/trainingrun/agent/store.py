@@ -135,7 +135,7 @@ class Store:
             return Stored(key, 0)
 
     def delete(self, key: str) -> None:
-        self._call("delete", Request("DELETE", key), _document, accept=(404,))
+        self._call("delete", Request("DELETE", key), _nothing, accept=(404,))
 
     def copy(
         self, source: str, key: str, query: Mapping[str, str], span: tuple[int, int] | None = None
@@ -242,6 +242,11 @@ def _document(response: BaseHTTPResponse) -> bytes:
     return bytes(content)
 
 
+def _nothing(response: BaseHTTPResponse) -> None:
+    if _document(response).strip() and response.status < 300:
+        raise Refusal.foreign()
+
+
 def _etag(response: BaseHTTPResponse) -> str:
     response.drain_conn()
     return _require_etag(response)
@@ -261,7 +266,7 @@ def _xml(response: BaseHTTPResponse) -> ElementTree.Element:
         root = ElementTree.fromstring(body)
     except ElementTree.ParseError:
         raise Refusal.foreign() from None
-    if root.tag.rpartition("}")[2] == "Error":
+    if root.tag.rpartition("}")[2] in ("Error", "ErrorResponse"):
         raise Refusal.read(200, body)
     if not root.tag.endswith(("Result", "Response")):
         raise Refusal.foreign()

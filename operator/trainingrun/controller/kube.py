@@ -149,8 +149,15 @@ class Kube:
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: Any = None
     ) -> Obj:
         async with self.open(method, path, query, body) as response:
-            answer: Obj = json.loads(await response.read())
-            return answer
+            content = await response.read()
+        try:
+            answer = json.loads(content)
+        except ValueError:
+            answer = None
+        # A proxy's page would otherwise pass for a deletion that was done, or for a list with nothing in it.
+        if not isinstance(answer, dict) or "kind" not in answer:
+            raise ApiError(0, "something other than the API server answered")
+        return answer
 
     async def find(self, path: str, query: Mapping[str, str] | None = None) -> Obj | None:
         try:
