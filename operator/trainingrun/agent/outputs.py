@@ -71,6 +71,9 @@ class Outputs:
 
     def withdraw(self, outcome: str) -> None:
         """Tells the leader not to wait for this pod."""
+        # A Job can start two pods for one replica, and stop one while the other delivers.
+        if outcome == STOPPED and self._replica in self._posted():
+            return
         self._post(self._replica, Part(outcome, {}, {}))
         if outcome == FAILED and self._record():
             self._store.delete(self._prefix + RECORD_FILE)
@@ -82,14 +85,16 @@ class Outputs:
             return Delivery(list(mine.files), complete=True)
         self._post(self._replica, mine)
         pause = 0.1
-        while set(self._plan.peers) - self._posted() and time.monotonic() < waited_enough:
+        while set(self._plan.peers) - self._posted().keys() and time.monotonic() < waited_enough:
             time.sleep(pause := min(pause * 1.5, 1))
         return self._publish(fields, mine.files)
 
     def _publish(self, fields: dict[str, Any], placed: dict[str, Content]) -> Delivery:
         """Looks again after each write, so that pods which publish at the same time end on the same record."""
         parts: dict[str, Part] = {}
-        while new := sorted(self._posted() - parts.keys()):
+        read: dict[str, Stored] = {}
+        while (posted := self._posted()).items() - read.items():
+            new, read = [replica for replica in posted if posted[replica] != read.get(replica)], posted
             parts |= zip(new, each(self._read, new, WIDTH), strict=True)
             if failed := [replica for replica, part in parts.items() if part.outcome == FAILED]:
                 self._store.delete(self._prefix + RECORD_FILE)
@@ -147,9 +152,9 @@ class Outputs:
     def _post(self, replica: str, part: Part) -> None:
         self._store.write(f"{self._parts}{replica}.json", json.dumps(vars(part)).encode())
 
-    def _posted(self) -> set[str]:
+    def _posted(self) -> dict[str, Stored]:
         listed = self._store.list(self._parts, MAX_FILES, shallow=True)
-        return {item.key.removeprefix(self._parts).removesuffix(".json") for item in listed}
+        return {item.key.removeprefix(self._parts).removesuffix(".json"): item for item in listed}
 
     def _read(self, replica: str) -> Part:
         raw = json.loads(self._store.read(f"{self._parts}{replica}.json"))

@@ -141,6 +141,28 @@ WORKER = 'cd "$OUT"; echo worker >model; mkdir thing; echo w >thing/inside; echo
 MERGED = {"model": b"leader\n", "thing": b"leader\n", "rank0": b"0\n", "rank1": b"1\n"}
 
 
+@pytest.mark.parametrize("twin_stops", ["first", "after the delivery"])
+def test_a_workers_stopped_twin_does_not_hide_its_files(revision, monkeypatch, twin_stops):
+    leader, worker, twin = (revision.pod(n, peers=["worker-0"]) for n in ("master-0", "worker-0", "worker-0"))
+    leader.start(LEADER), worker.start(WORKER), twin.start("reach up; wait_for never").reaches("up")
+    if twin_stops == "first":
+        twin.stop()
+        write = outputs.Outputs._write
+
+        def after_the_worker(*arguments):
+            monkeypatch.setattr(outputs.Outputs, "_write", write)
+            worker.finish()
+            write(*arguments)
+
+        monkeypatch.setattr(outputs.Outputs, "_write", after_the_worker)
+    else:
+        worker.finish()
+        twin.stop()
+    assert leader.finish()["ok"]
+    assert revision.output() == MERGED
+    assert set(revision.record()["replicas"].values()) == {"Delivered"}
+
+
 @pytest.mark.parametrize("order", ["worker first", "together", "worker after the wait"])
 def test_every_rank_delivers_and_the_leader_wins_a_clash(revision, monkeypatch, order):
     leader, worker = (revision.pod(name, peers=["worker-0"]) for name in ("master-0", "worker-0"))
