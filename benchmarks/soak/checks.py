@@ -112,6 +112,11 @@ def wrongly_judged(seen: Evidence) -> Iterator[str]:
         metric = status.get("tracking", {}).get("metrics", {}).get("accuracy")
         if history[-1].run_id and metric != str(history[-1].accuracy):
             yield f"{name} logged {history[-1].accuracy}, and shows {metric}"
+        twins = [
+            each["info"] for each in seen.mlflow_runs if each["info"]["run_id"] in history[-1].twins_runs
+        ]
+        if found[0] == "Completed" and any(info["status"] != "KILLED" for info in twins):
+            yield f"the MLflow run of {name}'s removed twin is {twins[0]['status']}"
         if "storage" in run["spec"] and found[0] == "Completed" and seen.outputs[name] != history[-1].run_id:
             yield f"{name} succeeded, and S3 holds {seen.outputs[name]!r}"
     for each in (each for each in seen.submitted if each.name in seen.runs):

@@ -39,6 +39,8 @@ class Attempt:
     stopped: float = 0.0
     running: int = 0
     run_id: str = ""
+    # The MLflow runs of second pods that were removed.
+    twins_runs: list[str] = field(default_factory=list)
     logged: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -76,9 +78,11 @@ class Kubelet:
         uid = pod["metadata"]["uid"]
         if uid not in self._lives:
             life = self._lives[uid] = Life()
-            if may_be_twin(pod):
-                life.family = self._families[pod["metadata"]["ownerReferences"][0]["uid"], _replica(pod)]
-                life.family.append(life)
+            family = self._families[pod["metadata"]["ownerReferences"][0]["uid"], _replica(pod)]
+            # A pod that comes after the others have ended is a second start.
+            if may_be_twin(pod) and not (family and all(each.over.is_set() for each in family)):
+                life.family = family
+                family.append(life)
             self._tasks.create_task(self._keep(pod, life))
         if gone or "deletionTimestamp" in pod["metadata"]:
             self._lives[uid].stop.set()
@@ -130,7 +134,7 @@ class Kubelet:
             if not life.is_second:
                 await self._log_result(attempt, run_id)
                 await self._double(pod)
-            elif "MLFLOW_RUN_ID" not in env:
+            else:
                 await self._trainer.log(run_id, accuracy=DECOY)
             attempt.logged.set()
         # Of two pods the worker is the one to fail, and the leader waits for it in vain.
@@ -140,8 +144,10 @@ class Kubelet:
         await life.outlast_twins()
         if life.stop.is_set():
             attempt.ending = attempt.ending if hangs or life.has_heir else "stopped early"
+            if leads and life.is_second and life.has_heir and "MLFLOW_RUN_ID" not in env:
+                attempt.twins_runs.append(run_id)
             return "Failed", {main: ended(143)}
-        if leads and life.is_second:
+        if leads and len(life.family) > 1:
             await self._log_result(attempt, run_id)
         if ending == "evict":
             condition = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}

@@ -10,6 +10,7 @@ import sys
 import time
 import uuid
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import aiohttp
 import pytest
@@ -22,6 +23,7 @@ from harness.proxy import free_port
 from harness.waiting import DEADLINE, eventually
 from trainingrun.api import names
 from trainingrun.api.results import Reading
+from trainingrun.api.status import LeaderPod
 from trainingrun.tracking import Origins, Registration, Server, Target, Tracker
 
 # One server for the whole file.
@@ -314,8 +316,12 @@ async def test_the_job_decides_how_runs_end(scene, outcome):
     assert scene.statuses(ended_by_exit_hook, left_open) == [outcome, outcome]
 
 
+def made_now(name):
+    return LeaderPod(name=name, created=datetime.now(UTC).replace(microsecond=0))
+
+
 async def test_nothing_is_taken_from_the_leaders_twin(scene):
-    target, wanted = scene.target(leader_pod="kept"), model()
+    target, wanted = scene.target(leader_pod=made_now("kept")), model()
     early = scene.start_run(target, pod="twin", warm_up=1)
     kept = scene.start_run(target, pod="kept", accuracy=0.9)
     late = scene.start_run(target, pod="twin", status="FINISHED", accuracy=0.1)
@@ -330,8 +336,18 @@ async def test_nothing_is_taken_from_the_leaders_twin(scene):
     assert [version["run_id"] for version in scene.versions(wanted.name)] == [kept]
 
 
+async def test_a_leader_that_a_queue_took_back_is_no_twin(scene):
+    target = scene.target()
+    before = scene.start_run(target, pod="recalled", status="FINISHED", best=0.9)
+    target = replace(target, leader_pod=LeaderPod(name="kept", created=datetime.now(UTC)))
+    scene.start_run(target, pod="kept", loss=1)
+    results = (await scene.tracker.collect(target, "FINISHED")).results
+    assert (results.run_id, results.metrics) == (before, {"best": 0.9, "loss": 1})
+    assert scene.statuses(before) == ["FINISHED"]
+
+
 async def test_runs_count_when_none_names_the_leaders_pod(scene):
-    target = scene.target(leader_pod="kept")
+    target = scene.target(leader_pod=made_now("kept"))
     scene.start_run(target, pod="$(A_VARIABLE_THAT_THE_USER_REPLACED)", accuracy=0.9)
     assert (await scene.tracker.collect(target, "FINISHED")).results.metrics == {"accuracy": 0.9}
 

@@ -5,6 +5,8 @@ import pytest
 from harness.world import TRACKING, World
 from trainingrun.lifecycle.plan import Collect
 
+LOST_PEER = "RuntimeError: Connection closed by peer"
+
 
 def doubled(nodes=1, started=True, index=0):
     world = World(engine="Job", nodes=nodes, **TRACKING).train()
@@ -44,7 +46,7 @@ def test_training_goes_on_in_the_pod_that_is_kept(nodes, watched, removed, start
     world.restart()
     plan = world.settle()
     assert tally(world) == ("Training", 1, 0, 0)
-    assert plan.follow.leader_pod == kept["metadata"]["name"]
+    assert plan.follow.leader_pod.name == kept["metadata"]["name"]
     world.finish()
     assert tally(world) == ("Completed", 1, 0, 0)
 
@@ -57,7 +59,7 @@ def test_a_success_that_is_seen_together_with_the_removal_is_not_trained_again()
     world.deliver()
     (errand,) = world.turn().errands
     assert isinstance(errand, Collect)
-    assert errand.of.leader_pod == first["metadata"]["name"]
+    assert errand.of.leader_pod.name == first["metadata"]["name"]
     world.settle()
     assert tally(world) == ("Completed", 1, 0, 0)
 
@@ -78,32 +80,61 @@ def test_losing_both_is_a_disruption_that_names_the_later_loss():
     assert (world.status["disruptions"], world.status["failure"]["pod"]) == (1, first["metadata"]["name"])
 
 
-def test_a_pod_that_was_made_after_the_first_had_gone_is_no_twin():
-    world = World(engine="Job").train()
-    first = world.pod("-0")
-    world.delete(first)
-    world.wait(2)
-    second = world.double(first)
-    del second["metadata"]["deletionTimestamp"]
-    world.start(second)
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_the_first_pod_may_be_removed_while_the_operator_is_down(nodes):
+    world, first, _ = doubled(nodes)
     world.settle()
-    assert world.status["disruptions"] == 1
+    stop(world, first)
+    world.restart()
+    world.settle()
+    assert tally(world) == ("Training", 1, 0, 0)
+
+
+def test_a_twin_of_long_ago_does_not_make_a_late_eviction_count():
+    world, worker, twin = doubled(2, index=1)
+    stop(world, twin)
+    world.settle()
+    world.wait(3600)
+    world.exit(world.pod("-0"), 0)
+    world.wait(5)
+    worker["status"] |= {"reason": "Evicted", "message": "The node was low on memory."}
+    world.exit(worker, 137)
+    world.settle()
+    assert tally(world) == ("Completed", 1, 0, 0)
+
+
+def test_a_queue_takes_both_back_for_free():
+    world, _, twin = doubled()
+    stop(world, twin)
+    world.settle()
+    (job,) = world.jobs.values()
+    world.suspend_job(job, True)
+    world.deliver()
+    world.turn()
+    world.run_kubelets()
+    world.wait(60)
+    world.suspend_job(job, False)
+    assert tally(world.train()) == ("Training", 1, 0, 0)
 
 
 @pytest.mark.parametrize(
-    ("started", "log", "failures", "said"),
+    ("nodes", "started", "minutes", "log", "failures"),
     [
-        (True, "RuntimeError: Connection closed by peer", 0, "two pods for index 1"),
-        (True, "AbortedError: /job:worker/task:1: Duplicate task registration", 0, "two pods for index 1"),
-        (True, "KeyError: 'label'", 1, "KeyError"),
-        (False, "RuntimeError: Connection closed by peer", 1, "closed by peer"),
+        (2, True, 0, LOST_PEER, 0),
+        (2, True, 30, "AbortedError: /job:worker/task:0: Duplicate task registration", 0),
+        (2, True, 0, "KeyError: 'label'", 1),
+        (2, False, 0, LOST_PEER, 1),
+        (2, True, 600, LOST_PEER, 1),
+        (1, True, 0, LOST_PEER, 1),
     ],
 )
-def test_only_a_failure_that_the_twin_can_explain_is_a_disruption(started, log, failures, said):
-    world, _, twin = doubled(2, started, index=1)
+def test_only_a_failure_that_the_twin_can_explain_is_a_disruption(nodes, started, minutes, log, failures):
+    world, _, twin = doubled(nodes, started)
     stop(world, twin)
+    world.wait(60 * minutes)
     for pod in list(world.pods.values()):
         world.exit(pod, 1, log=log)
     world.settle()
     assert (world.status["failures"], world.status["disruptions"]) == (failures, 1 - failures)
-    assert said in world.status["message"]
+    assert (log if failures else "two pods for index 0") in world.status["message"]
+    assert world.status["failure"]["logTail"] == log

@@ -1730,7 +1730,18 @@ spec:
                     description: The replica whose success is the attempt's.
                     type: string
                   leaderPod:
-                    type: string
+                    properties:
+                      name:
+                        description: The pod's name.
+                        type: string
+                      created:
+                        description: When it was created.
+                        format: date-time
+                        type: string
+                    required:
+                    - name
+                    - created
+                    type: object
                     description: That replica's pod, where the engine can make two.
                   pods:
                     description: How many pods it has.
@@ -2111,7 +2122,18 @@ spec:
                         description: The leading replica.
                         type: string
                       leaderPod:
-                        type: string
+                        properties:
+                          name:
+                            description: The pod's name.
+                            type: string
+                          created:
+                            description: When it was created.
+                            format: date-time
+                            type: string
+                        required:
+                        - name
+                        - created
+                        type: object
                         description: Its pod, where the engine can make two.
                       runId:
                         type: string

@@ -160,6 +160,13 @@ class Outcome(Record):
     """No retry follows, whatever the retry policy becomes."""
 
 
+class LeaderPod(Record):
+    name: str
+    """The pod's name."""
+    created: AwareDatetime
+    """When it was created."""
+
+
 class Current(Record):
     """The operator's notes on the latest attempt. Scripts should not rely on them."""
 
@@ -167,7 +174,7 @@ class Current(Record):
     """The UID in the attempt's MLflow tags, which a restore from backup does not change."""
     leader: str
     """The replica whose success is the attempt's."""
-    leader_pod: str | None = None
+    leader_pod: LeaderPod | None = None
     """That replica's pod, where the engine can make two."""
     pods: int
     """How many pods it has."""
@@ -278,7 +285,7 @@ class RunReference(Record):
     """The attempt in the tags."""
     leader: str
     """The leading replica."""
-    leader_pod: str | None = None
+    leader_pod: LeaderPod | None = None
     """Its pod, where the engine can make two."""
     run_id: str | None = None
     """The run made under `runPolicy: Create`."""

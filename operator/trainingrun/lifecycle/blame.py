@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from trainingrun.api import names
 from trainingrun.api.status import Failure, Reason
-from trainingrun.lifecycle import hints
+from trainingrun.lifecycle import hints, twins
 from trainingrun.lifecycle.plan import ReadLog
 from trainingrun.lifecycle.pods import Pod
 from trainingrun.lifecycle.turn import Turn, one_line, printable
@@ -47,9 +47,10 @@ def blame(turn: Turn, troubled: Sequence[Pod], pods: Sequence[Pod], spare: Seque
         since = min(pod.troubled_since or turn.now for pod in troubled)
         if not turn.passed(since + (_SETTLE if causes else _SETTLE_ECHO)):
             return None
-    if not causes and (twin := next((pod for pod in spare if pod.started), None)):
-        return _doubled(twin)
-    return _failure(first, logs[first.uid] or "")
+    verdict = _failure(first, logs[first.uid] or "")
+    if not causes and len(pods) > 1 and (twin := twins.culprit(spare, _when(first, turn.now))):
+        return Verdict(Reason.DISRUPTED, _doubled(twin), verdict.failure)
+    return verdict
 
 
 def _interrupted(pod: Pod) -> bool:
@@ -88,12 +89,11 @@ def _disruption(pod: Pod) -> Verdict:
     return Verdict(Reason.DISRUPTED, message, Failure(pod=pod.name, node=pod.node, reason=reason))
 
 
-def _doubled(twin: Pod) -> Verdict:
-    message = (
+def _doubled(twin: Pod) -> str:
+    return (
         f"Kubernetes started two pods for index {twin.index} of Job {twin.job}, and the ranks lost each "
         "other. It can do that when its API server fails to answer."
     )
-    return Verdict(Reason.DISRUPTED, message, Failure(pod=twin.name, node=twin.node, reason="Duplicate"))
 
 
 def _failure(pod: Pod, log: str) -> Verdict:

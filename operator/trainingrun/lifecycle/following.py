@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.hashes import digest
-from trainingrun.api.status import Outcome, Phase, Reason
+from trainingrun.api.status import LeaderPod, Outcome, Phase, Reason
 from trainingrun.lifecycle import limits, starting, twins, waiting
 from trainingrun.lifecycle.blame import Verdict, blame
 from trainingrun.lifecycle.faults import fault
@@ -58,7 +58,7 @@ def _note_leader(turn: Turn, pods: list[Pod]) -> None:
     if turn.status.job.kind == "Job" and turn.current.tracking and not turn.current.leader_done_at:
         for pod in pods:
             if pod.replica == turn.current.leader and pod.started:
-                turn.note(leader_pod=pod.name)
+                turn.note(leader_pod=LeaderPod(name=pod.name, created=pod.created))
 
 
 def _spare_a_write(turn: Turn) -> None:
@@ -90,11 +90,11 @@ def _judge(turn: Turn, job: Job | None, pods: list[Pod], spare: list[Pod]) -> Ve
             return verdict
     elif leader or turn.current.leader_done_at:
         return _finishing(turn, job, leader, pods)
-    if spare and len(pods) == turn.current.pods:
+    if job and job.kind == "Job" and len(pods) == turn.current.pods:
         turn.note(pods_digest=turn.current.pods_digest and _digest(pods))  # either twin may be the one kept
     if verdict := _lost(turn, job, pods):
         return verdict
-    return _interrupted(turn, _progress(turn, job, pods), pods)
+    return _interrupted(turn, _progress(turn, job, pods, spare), pods)
 
 
 def _recalled(turn: Turn, pod: Pod) -> bool:
@@ -172,7 +172,7 @@ def _digest(pods: Sequence[Pod]) -> str:
     return digest(sorted(pod.uid for pod in pods), 8)
 
 
-def _progress(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
+def _progress(turn: Turn, job: Job | None, pods: list[Pod], spare: list[Pod]) -> Verdict | None:
     """Show where the attempt stands, and end it if it is overdue or cannot be created."""
     assert turn.status.job is not None
     if turn.status.job.uid is None and (verdict := _create(turn)):
@@ -180,7 +180,7 @@ def _progress(turn: Turn, job: Job | None, pods: list[Pod]) -> Verdict | None:
     if job is None or turn.status.job.uid is None:
         return limits.start_overdue(turn) if turn.status.reason != Reason.WAITING_FOR_TRACKING else None
     if job.suspended:
-        _queued(turn, job, pods)
+        _queued(turn, job, pods + spare)
         return None
     if turn.current.queued:
         turn.note(queued=False, since=turn.stamp)

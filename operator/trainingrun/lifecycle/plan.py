@@ -12,7 +12,7 @@ from typing import Generic, Literal, TypeVar
 from trainingrun.api.base import Obj
 from trainingrun.api.mlflow import Register, Tracking
 from trainingrun.api.results import Problem, Reading
-from trainingrun.api.status import Output, Status
+from trainingrun.api.status import LeaderPod, Output, Status
 from trainingrun.lifecycle.pods import Pod
 from trainingrun.lifecycle.seen import Job
 
@@ -79,7 +79,7 @@ class Tracked:
     attempt: int
     leader: str
     run_id: str | None = None
-    leader_pod: str | None = None
+    leader_pod: LeaderPod | None = None
 
 
 class Errand(Generic[T_co]):

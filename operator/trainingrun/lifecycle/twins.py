@@ -2,12 +2,18 @@
 
 When the answer to its request is lost, Kubernetes' Job controller makes the pod again. Once it has seen
 both it deletes one, which is no loss to the attempt. Kubeflow's pods have fixed names, and so no twins.
+
+Our Jobs never replace a pod that is lost, so whichever pod is left for an index can be relied on.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from trainingrun.lifecycle.pods import Pod
+
+# PyTorch waits for a rank for up to 30 minutes.
+_AFTERMATH = timedelta(minutes=35)
 
 
 def set_aside(pods: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
@@ -15,23 +21,22 @@ def set_aside(pods: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
     places: dict[tuple[str | None, str], list[Pod]] = defaultdict(list)
     for pod in pods:
         places[pod.job, pod.index].append(pod)
-    judged: list[Pod] = []
-    spare: list[Pod] = []
-    for rivals in places.values():
-        *others, best = sorted(rivals, key=_claim)
-        judged.append(best)
-        for pod in others:
-            (judged if _replaced(pod, best) else spare).append(pod)
-    return judged, spare
+    ranked = [sorted(rivals, key=_claim, reverse=True) for rivals in places.values()]
+    return [rivals[0] for rivals in ranked], [pod for rivals in ranked for pod in rivals[1:]]
+
+
+def culprit(spare: Sequence[Pod], when: datetime) -> Pod | None:
+    """A twin that can have made the ranks lose each other at that time."""
+    recent = (pod for pod in spare if not pod.disrupted or when <= _lost_at(pod) + _AFTERMATH)
+    return next((pod for pod in recent if pod.started), None)
 
 
 def _claim(pod: Pod) -> tuple[float, ...]:
     """Of two that were stopped, the later loss counts. Otherwise the pod that got further, then the older."""
     if pod.disrupted:
-        return False, (pod.deleted or pod.created).timestamp()
+        return False, _lost_at(pod).timestamp()
     return True, pod.succeeded, pod.trained, pod.troubled, pod.started, -pod.created.timestamp()
 
 
-def _replaced(pod: Pod, by: Pod) -> bool:
-    """As after a suspension, which restarts the training in it. Twins exist at the same time."""
-    return pod.disrupted and (pod.deleted or pod.created) < by.created
+def _lost_at(pod: Pod) -> datetime:
+    return pod.deleted or pod.trainer.finished or pod.troubled_since or pod.created

@@ -20,11 +20,19 @@ def is_top_level(run: Run, target: Target) -> bool:
 
 
 def twins_runs(runs: Sequence[Run], target: Target) -> set[str]:
-    """The ids of runs from a second pod that Kubernetes started in the leader's place, and then removed."""
-    pods = {run.info.run_id: run.tags.get(TAG_POD) for run in runs if is_leaders(run, target)}
-    if target.leader_pod is None or target.leader_pod not in pods.values():
+    """The ids of runs from a second pod that Kubernetes started in the leader's place, and then removed.
+
+    Those from before the leader's pod existed do count: a queue may have taken an earlier leader back.
+    """
+    pod, leading = target.leader_pod, [run for run in runs if is_leaders(run, target)]
+    if pod is None or all(run.tags.get(TAG_POD) != pod.name for run in leading):
         return set()
-    return {run_id for run_id, pod in pods.items() if pod not in (None, target.leader_pod)}
+    since = pod.created.timestamp() * 1000
+    return {
+        run.info.run_id
+        for run in leading
+        if run.tags.get(TAG_POD, pod.name) != pod.name and run.info.start_time >= since
+    }
 
 
 def weakest_first(runs: Sequence[Run], target: Target) -> list[Run]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from trainingrun.api.status import LeaderPod
 from trainingrun.tracking.origins import without_userinfo
 
 Outcome = Literal["FINISHED", "FAILED", "KILLED"]
@@ -43,7 +44,7 @@ class Target:
     # That run, once it exists.
     run_id: str | None = None
     # The leader's pod, where another may have carried the same replica tag.
-    leader_pod: str | None = None
+    leader_pod: LeaderPod | None = None
 
 
 @dataclass(frozen=True)
