@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
 
-from rig.process import PATIENCE
+from rig.process import PATIENCE, until
 from rig.servers import Tail
 from rig.stage import PLAIN, Stage, each_of, pods_of, stage
 from sections.setting import BUSY, QUIET, Bench, writes
@@ -126,10 +126,15 @@ async def many(bench: Bench) -> None:
     async def log(name: str) -> None:
         await bench.trainer.log(await open_run(bench, scene, name), loss=0.5, accuracy=0.5)
 
+    async def all_shown() -> bool:
+        return all("loss" in _metrics(scene.runs[name]) for name in runs)
+
     async with stage(bench.servers.kube) as scene:
         operator = await bench.ready("operator", scene)
         await each_of(runs, bring_up)
         await each_of(runs, log)
+        # Until then the runs do not all compete, and those that logged last have one more write to come.
+        await until("the first metric of every run", all_shown)
         scene.on_run = lambda run: updates.update([run["metadata"]["name"]])
         audit, access, cpu = (
             bench.servers.audit(),
