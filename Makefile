@@ -53,7 +53,8 @@ lint: .venv/.dev ## Check style, types and the import contract
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev ## Measure the operator beside a bare client and ordinary kopf; SECTIONS=, SCALE=
+bench: export CONTENDER_PYTHON = $(abspath .venv/image/bin/python)
+bench: .venv/.dev .venv/.image ## Measure the operator beside a bare client and ordinary kopf; SECTIONS=, SCALE=
 	$(BIN)/python benchmarks/bench.py $(SECTIONS) $(if $(SCALE),--scale $(SCALE))
 
 chaos: .venv/.dev ## Soak 200 runs in outages, on five SEEDS; SHORT=1 takes a minute
@@ -74,6 +75,12 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.runtime
 	$(call install,TensorFlow and the test tools,sandbox$(COMMA)torch$(COMMA)tensorflow$(COMMA)dev)
+
+# Only what deploy/Dockerfile installs. Beside MLflow, `kubernetes` finds google-auth and loads 10 MiB more.
+.venv/.image: pyproject.toml constraints.txt | $(BIN)/python
+	$(PYTHON) -m venv .venv/image
+	.venv/image/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	@touch $@
 
 .venv/.examples: .venv/.dev
 	$(call install,Hugging Face Transformers,examples)

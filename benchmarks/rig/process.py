@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ from trainingrun.sandbox.programs import QUIET, Program
 
 # No wait is expected to come near this. It bounds a run in which something has broken.
 PATIENCE = 300
+# What runs the operator and its rivals. `make bench` names one with only the packages of the operator's image.
+PYTHON = os.environ.get("CONTENDER_PYTHON", sys.executable)
 
 
 class Process:

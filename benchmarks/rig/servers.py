@@ -5,7 +5,6 @@ import json
 import secrets
 import shutil
 import signal
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,7 +14,7 @@ from typing import Any
 
 import aiohttp
 
-from rig.process import Process, until
+from rig.process import PYTHON, Process, until
 from trainingrun.sandbox import seed
 from trainingrun.sandbox.credentials import write_certificates, write_kubeconfig, write_private
 from trainingrun.sandbox.kube import Kube, Object, connect, core
@@ -73,7 +72,7 @@ class Servers:
         settings = {"MLFLOW_ORIGINS": "http://127.0.0.1:*"} | settings
         env = {f"TRAININGRUN_{key}": value for key, value in settings.items()}
         env["KUBECONFIG"] = str(kubeconfig or self.layout.operator_kubeconfig)
-        return self.spawn(Program(name, [sys.executable, "-P", "-m", "trainingrun", "operator"], env))
+        return self.spawn(Program(name, [PYTHON, "-P", "-m", "trainingrun", "operator"], env))
 
     def audit(self) -> Audit:
         return Audit(self.layout.log("audit"))

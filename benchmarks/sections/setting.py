@@ -1,13 +1,12 @@
 """What every section starts from: the servers, the three contenders and a specimen run."""
 
 import json
-import sys
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rig.process import Process
+from rig.process import PYTHON, Process
 from rig.servers import Servers
 from rig.stage import LABEL_STORED, Stage, stage
 from rig.store import Store
@@ -53,18 +52,10 @@ class Bench:
             process = servers.operator(NAMESPACES=namespace, LEASE=lease)
         elif contender == "floor":
             env = {"FLOOR_SETUP": str(self._floor_setup), "FLOOR_NAMESPACE": namespace}
-            process = servers.spawn(Program("floor", [sys.executable, str(_SCRIPTS / "floor.py")], env))
+            process = servers.spawn(Program("floor", [PYTHON, str(_SCRIPTS / "floor.py")], env))
         else:
             scope = f"--namespace={namespace}" if namespace else "--all-namespaces"
-            command = [
-                sys.executable,
-                "-m",
-                "kopf",
-                "run",
-                "--standalone",
-                scope,
-                str(_SCRIPTS / "baseline.py"),
-            ]
+            command = [PYTHON, "-m", "kopf", "run", "--standalone", scope, str(_SCRIPTS / "baseline.py")]
             process = servers.spawn(
                 Program("baseline", command, {"KUBECONFIG": str(servers.baseline_kubeconfig)})
             )
