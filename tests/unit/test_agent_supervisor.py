@@ -29,6 +29,8 @@ def start(request, tmp_path):
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            # Under nohup HUP is ignored, and a shell cannot trap a signal that was ignored when it started.
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
         )
         started.append(process)
         return process
