@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from trainingrun.api import names
-from trainingrun.api.base import Obj
+from trainingrun.api.base import Obj, duration
 from trainingrun.api.hashes import digest
 from trainingrun.api.status import Composition, Phase, Reason, RunReference, Status
 from trainingrun.expand.children import child
@@ -128,10 +129,21 @@ def show_progress(turn: Turn, active: Sequence[Active], tally: str, begun: bool)
         turn.show(phase, Reason.TRAINING if phase == Phase.RUNNING else Reason.STARTING, doing + tally)
 
 
+def deadline(turn: Turn) -> datetime | None:
+    """When `timeout` is used up, if the clock runs."""
+    since, limit = notes(turn).running_since, turn.policy.timeout
+    if not (since and limit):
+        return None
+    return since + duration(limit) - timedelta(seconds=turn.status.running_seconds)
+
+
 def _keep_time(turn: Turn, running: bool) -> None:
     since = notes(turn).running_since
     if running and since is None:
         note(turn, running_since=turn.stamp)
+        # Quiet children bring no other turn.
+        if due := deadline(turn):
+            turn.wake_in(max(due - turn.now, timedelta(milliseconds=1)))
     elif since and not running:
         turn.set(running_seconds=turn.status.running_seconds + int((turn.stamp - since).total_seconds()))
         note(turn, running_since=None)

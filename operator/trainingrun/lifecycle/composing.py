@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from trainingrun.api import names
-from trainingrun.api.base import duration
 from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.merge import tidy
 from trainingrun.api.spec import Spec
@@ -152,14 +151,9 @@ def _advance(turn: Turn, spec: Spec, revised: bool) -> None:
 def _notice_stop(turn: Turn) -> None:
     if notes(turn).stopping or turn.status.completion_time:
         return
-    since, limit = notes(turn).running_since, turn.policy.timeout
     if turn.policy.cancel:
         note(turn, stopping=Reason.CANCELLED)
-    elif (
-        since
-        and limit
-        and turn.passed(since + duration(limit) - timedelta(seconds=turn.status.running_seconds))
-    ):
+    elif (due := children.deadline(turn)) and turn.passed(due):
         note(turn, stopping=Reason.TIMED_OUT)
 
 
