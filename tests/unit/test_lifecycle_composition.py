@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from harness.world import TRACKING
 from trainingrun.api.hashes import spec_hashes
@@ -34,16 +36,20 @@ class Family:
         self.body["metadata"]["generation"] += 1
         return self.settle()
 
+    def turn(self, now=NOW):
+        seen = Seen(fresh=True, answers=self.answers, children=self.children, neighbour=self._child)
+        plan = decide(Run.from_json(self.body), seen, Settings(), now)
+        self.body["status"] = plan.status.to_json()
+        return plan
+
     def settle(self):
         while True:
-            seen = Seen(fresh=True, answers=self.answers, children=self.children, neighbour=self._child)
-            plan = decide(Run.from_json(self.body), seen, Settings(), NOW)
+            plan = self.turn()
             answers = {
                 errand.key: Reading(Results("parent-run", "0", "", "", {"recall": 0.9}))
                 for errand in plan.errands
             }
             work = [action for action in plan.actions if isinstance(action, ApplyChild | DeleteChild)]
-            self.body["status"] = plan.status.to_json()
             self.largest = max(self.largest, len(json.dumps(self.status)))
             for action in work:
                 self._perform(action)
@@ -223,3 +229,21 @@ def test_a_sweep_of_500_trials_keeps_its_status_under_8_kib():
         family.report(f"1-{index}", score="NaN" if index == 0 else index % 77, **others)
     assert (family.status["phase"], family.status["sweep"]["best"]["trial"]) == ("Succeeded", 76)
     assert family.largest < 8192
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"steps": [{"name": "train"}]},
+        {"sweep": {"parameters": [{"name": "x", "values": [1]}], "objective": {"metric": "score"}}},
+    ],
+)
+@pytest.mark.parametrize(("spent", "left"), [(0, 60), (45, 15), (60, 0.001)])
+def test_a_timeout_fires_although_the_children_say_nothing_more(shape, spent, left):
+    family = Family(timeout="1m", **shape)
+    family.status["runningSeconds"] = spent
+    [child] = family.children.values()
+    child["status"] = {"phase": "Running", "reason": "Training", "observedGeneration": 1}
+    wait = family.turn().wake_after
+    assert wait == timedelta(seconds=left)
+    assert family.turn(NOW + wait).status.composition.stopping == "TimedOut"
