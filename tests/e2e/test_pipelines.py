@@ -133,6 +133,19 @@ def test_stopping_reaches_the_children_and_still_tears_down(ns, stop):
     train.wait_for_release()
 
 
+def test_a_timeout_frees_an_edit_that_waits_for_a_hung_step(ns):
+    steps = [step("hung", "wait_for never"), step("beside", "wait_for never")]
+    run = pipeline(ns, steps)
+    eventually(lambda: len(starts(ns)) == 2, "both steps to start")
+    for name in ("hung", "beside"):
+        child(ns, run, name).wait("Running")
+    run.patch(steps=[step("hung"), steps[1]])
+    run.wait_until(lambda status: "An edit is waiting for step hung" in status["message"])
+    run.patch(timeout="1s")
+    status = run.wait_until(lambda status: status["revision"] == 2)
+    assert status["history"][0]["reason"] == "TimedOut"
+
+
 @pytest.mark.case(35)
 def test_suspend_and_deletion_reach_children_that_have_none_of_the_parents_metadata(ns):
     metadata = {

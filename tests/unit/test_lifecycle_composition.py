@@ -25,6 +25,7 @@ class Family:
             "spec": {"image": "x", "storage": {"uri": "s3://b"}} | TRACKING | spec,
         }
         self.children, self.answers, self.trained, self.largest = {}, {}, Counter(), 0
+        self.now = NOW
         self.settle()
 
     @property
@@ -36,9 +37,9 @@ class Family:
         self.body["metadata"]["generation"] += 1
         return self.settle()
 
-    def turn(self, now=NOW):
+    def turn(self):
         seen = Seen(fresh=True, answers=self.answers, children=self.children, neighbour=self._child)
-        plan = decide(Run.from_json(self.body), seen, Settings(), now)
+        plan = decide(Run.from_json(self.body), seen, Settings(), self.now)
         self.body["status"] = plan.status.to_json()
         return plan
 
@@ -56,6 +57,10 @@ class Family:
             if answers == self.answers and not any(isinstance(a, DeleteChild) or a.uid for a in work):
                 return self.status
             self.answers = answers
+
+    def wait(self, delay):
+        self.now += delay
+        return self.settle()
 
     def _child(self, name):
         return Run.from_json(self.children[name])
@@ -246,4 +251,75 @@ def test_a_timeout_fires_although_the_children_say_nothing_more(shape, spent, le
     child["status"] = {"phase": "Running", "reason": "Training", "observedGeneration": 1}
     wait = family.turn().wake_after
     assert wait == timedelta(seconds=left)
-    assert family.turn(NOW + wait).status.composition.stopping == "TimedOut"
+    assert family.wait(wait)["composition"]["stopping"] == "TimedOut"
+
+
+MINUTE = timedelta(minutes=1)
+
+
+def cancelled(family):
+    return {name.split("-")[1] for name, body in family.children.items() if body["spec"].get("cancel")}
+
+
+def test_a_timeout_ends_the_hung_step_that_an_edit_waits_for_and_the_edit_then_runs():
+    family = Family(timeout="1m", steps=[{"name": "a"}, {"name": "b"}, {"name": "c"}])
+    for part in "abc":
+        family.report(part, "Running", "Training")
+    family.edit(steps=[{"name": "a", "args": ["--mended"]}, {"name": "b"}, {"name": "c"}])
+    assert (family.turn().wake_after, cancelled(family)) == (MINUTE, set())
+    assert "timeout (1m)" in family.wait(MINUTE)["message"]
+    assert cancelled(family) == set("abc")
+    family.report("b", "Failed", "Cancelled")
+    family.report("c")  # just in time
+    status = family.report("a", "Failed", "Cancelled")
+    assert (status["revision"], status["history"][0]["reason"], cancelled(family)) == (2, "TimedOut", set())
+    run_through(family, "a", "b", "c")
+    assert family.trained == {"a": 2, "b": 2, "c": 1}
+
+
+def test_a_timeout_ends_the_hung_trial_that_an_edit_waits_for():
+    family = Family(timeout="1m", sweep=GRID)
+    family.report("1-0", "Running", "Training")
+    family.edit(image="mended")
+    family.wait(MINUTE)
+    assert family.named("1-0")["spec"]["cancel"] is True
+    family.report("1-0", "Failed", "Cancelled")
+    assert family.named("2-0")["spec"]["image"] == "mended"
+
+
+def test_a_timeout_holds_through_an_invalid_edit_and_mending_it_tears_down():
+    family = Family(timeout="1m", steps=elastic())
+    family.report("up")
+    family.report("data", "Running", "Training")
+    family.edit(steps=elastic(after=["typo"]))
+    assert family.turn().wake_after == MINUTE
+    family.wait(MINUTE)
+    assert cancelled(family) == {"data"}
+    status = family.report("data", "Failed", "Cancelled")
+    assert (status["phase"], status["reason"]) == ("Failed", "InvalidSpec")
+    assert "timeout (1m)" in status["message"]
+    family.edit(steps=elastic())
+    family.report("data", "Failed", "Cancelled")  # of the generation that the mended parent wrote
+    assert family.report("down")["reason"] == "TimedOut"
+
+
+@pytest.mark.parametrize("edit", [{"nodes": 2}, {"after": ["typo"]}])
+def test_a_timeout_spares_the_tear_down_although_an_edit_cannot_be_taken_up(edit):
+    family = Family(timeout="1m", steps=elastic())
+    for part in ("up", "data", "train"):
+        family.report(part)
+    family.report("down", "Running", "Training")
+    family.edit(steps=elastic(**edit))
+    assert family.wait(MINUTE)["composition"]["stopping"] == "TimedOut"
+    assert cancelled(family) == set()
+
+
+def test_time_in_which_an_invalid_pipeline_runs_nothing_does_not_count():
+    family = Family(timeout="2m", steps=elastic())
+    family.report("up", "Running", "Training")
+    family.edit(steps=elastic(after=["typo"]))
+    family.wait(MINUTE)
+    family.report("up")
+    family.wait(60 * MINUTE)
+    assert family.edit(steps=elastic())["runningSeconds"] == 60
+    run_through(family, "data", "train", "down")

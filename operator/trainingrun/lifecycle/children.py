@@ -111,7 +111,7 @@ def settled(status: Status) -> bool:
 
 def show_progress(turn: Turn, active: Sequence[Active], tally: str, begun: bool) -> None:
     running = [each for each in active if each.status.phase == Phase.RUNNING]
-    _keep_time(turn, bool(running))
+    keep_time(turn, bool(running))
     phase = Phase.RUNNING if running or begun else Phase.PENDING
     stuck = next((e for e in active if not e.status.finished and e.status.reason not in _ON_THE_WAY), None)
     if turn.policy.suspend and not notes(turn).stopping and not running:
@@ -129,7 +129,7 @@ def show_progress(turn: Turn, active: Sequence[Active], tally: str, begun: bool)
         turn.show(phase, Reason.TRAINING if phase == Phase.RUNNING else Reason.STARTING, doing + tally)
 
 
-def deadline(turn: Turn) -> datetime | None:
+def _deadline(turn: Turn) -> datetime | None:
     """When `timeout` is used up, if the clock runs."""
     since, limit = notes(turn).running_since, turn.policy.timeout
     if not (since and limit):
@@ -137,17 +137,18 @@ def deadline(turn: Turn) -> datetime | None:
     return since + duration(limit) - timedelta(seconds=turn.status.running_seconds)
 
 
-def _keep_time(turn: Turn, running: bool) -> None:
+def notice_timeout(turn: Turn) -> None:
+    if not notes(turn).stopping and (due := _deadline(turn)) and turn.passed(due):
+        note(turn, stopping=Reason.TIMED_OUT)
+
+
+def keep_time(turn: Turn, running: bool) -> None:
     since = notes(turn).running_since
     if running and since is None:
         note(turn, running_since=turn.stamp)
         # Quiet children bring no other turn.
-        if due := deadline(turn):
+        if due := _deadline(turn):
             turn.wake_in(max(due - turn.now, timedelta(milliseconds=1)))
     elif since and not running:
         turn.set(running_seconds=turn.status.running_seconds + int((turn.stamp - since).total_seconds()))
         note(turn, running_since=None)
-
-
-def stop_clock(turn: Turn) -> None:
-    _keep_time(turn, False)

@@ -12,6 +12,7 @@ from trainingrun.expand.children import child_name, graph
 from trainingrun.lifecycle import children, pipeline, sweeping
 from trainingrun.lifecycle.children import find, note, notes
 from trainingrun.lifecycle.faults import fault
+from trainingrun.lifecycle.holding import hold_edit, hold_invalid
 from trainingrun.lifecycle.plan import Collect, DeleteChild, OpenRun, Tracked
 from trainingrun.lifecycle.results import LATE_RESULTS
 from trainingrun.lifecycle.summing_up import sum_up
@@ -33,20 +34,21 @@ def compose(turn: Turn) -> None:
     """Leaves `status.composition` unset if the spec is no longer a pipeline or a sweep."""
     status = turn.status
     if (turn.edited or status.reason == Reason.INVALID_SPEC) and (invalid := fault(turn)):
-        return _invalid(turn, invalid)
+        return hold_invalid(turn, invalid)
     if isinstance(spec := turn.run.spec, InvalidSpec):
-        return _invalid(turn, spec)
+        return hold_invalid(turn, spec)
     if not turn.new_revision:
         return _advance(turn, spec, revised=False)
     turn.be_sure()
     nodes = graph(spec, tidy(turn.run.raw_spec)) if spec.steps else []
     if waiting := pipeline.edit_must_wait(turn, nodes) or sweeping.edit_must_wait(turn):
-        return _hold_edit(turn, waiting)
+        return hold_edit(turn, waiting)
+    reason, message = _ending(turn)
     entry = HistoryEntry(
         revision=status.revision,
         attempt=status.attempt,
-        reason=(status.reason if status.finished else None) or Reason.SUPERSEDED,
-        message=one_line(status.message or "", 300) if status.finished else "Replaced by an edit.",
+        reason=reason,
+        message=message,
         completion_time=status.completion_time or turn.stamp,
         summary=status.summary,
         output_uri=status.output.uri if status.output else None,
@@ -60,7 +62,7 @@ def compose(turn: Turn) -> None:
         spec_hash=turn.run.hashes[0],
         attempt=status.attempt,
         start_time=turn.stamp,
-        steps=status.steps if spec.steps else [],
+        steps=pipeline.with_cancellations(turn) if spec.steps else [],
         composition=notes(turn).but(stopping=None, running_since=None, objective=None, source=None),
         tracking=status.tracking and status.tracking.but(metrics={}, params={}),
         history=history,
@@ -69,25 +71,14 @@ def compose(turn: Turn) -> None:
     return _advance(turn, spec, revised=True)
 
 
-def _pass_on_stop(turn: Turn) -> None:
-    """With no spec to derive children from, what runs is left to finish, nothing starts, and only stopping works."""
-    if turn.policy.cancel or turn.policy.suspend:
-        for name in turn.seen.children:
-            children.hold(turn, name, "cancel" if turn.policy.cancel else "suspend")
-
-
-def _hold_edit(turn: Turn, waiting: str) -> None:
-    _pass_on_stop(turn)
-    turn.show(Phase.RUNNING, Reason.TRAINING, f"An edit is waiting for {waiting} to end.")
-
-
-def _invalid(turn: Turn, invalid: InvalidSpec) -> None:
-    _pass_on_stop(turn)
-    if any((run := find(turn, name)) and run.status.phase == Phase.RUNNING for name in turn.seen.children):
-        return turn.show(
-            Phase.RUNNING, Reason.INVALID_SPEC, f"Nothing more starts until this is mended: {invalid}"
-        )
-    return turn.show(Phase.FAILED, Reason.INVALID_SPEC, str(invalid))
+def _ending(turn: Turn) -> tuple[str, str]:
+    """How the revision that an edit replaces has ended."""
+    status = turn.status
+    if status.finished:
+        return status.reason or Reason.SUPERSEDED, one_line(status.message or "", 300)
+    if notes(turn).stopping == Reason.TIMED_OUT:
+        return Reason.TIMED_OUT, "Still running after timeout, and replaced by an edit."
+    return Reason.SUPERSEDED, "Replaced by an edit."
 
 
 def _dissolve(turn: Turn, history: list[HistoryEntry]) -> None:
@@ -144,7 +135,7 @@ def _advance(turn: Turn, spec: Spec, revised: bool) -> None:
         else pipeline.advance(turn, nodes, may_start)
     )
     if ended:
-        children.stop_clock(turn)
+        children.keep_time(turn, running=False)
         sum_up(turn, spec, nodes)
 
 
@@ -153,8 +144,7 @@ def _notice_stop(turn: Turn) -> None:
         return
     if turn.policy.cancel:
         note(turn, stopping=Reason.CANCELLED)
-    elif (due := children.deadline(turn)) and turn.passed(due):
-        note(turn, stopping=Reason.TIMED_OUT)
+    children.notice_timeout(turn)
 
 
 def _parent_run(turn: Turn) -> Tracked | None:

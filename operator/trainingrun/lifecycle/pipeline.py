@@ -27,10 +27,23 @@ def edit_must_wait(turn: Turn, nodes: Sequence[Node]) -> str | None:
         # A tear-down that overlapped the next set-up would undo it.
         if node and not node.reusable:
             return f"step {step.name}"
+        # Whether it has to run again is known only once it has ended.
+        if notes(turn).stopping == Reason.TIMED_OUT and found.raw_spec.get("cancel"):
+            return f"step {step.name}"
         replaced = node is None or node.hash != step.hash
         if replaced and turn.policy.update_policy == "Wait":
             return f"step {step.name}"
     return None
+
+
+def with_cancellations(turn: Turn) -> list[StepStatus]:
+    """The steps, marking those that were cancelled while an edit kept them from being followed."""
+
+    def cancelled(step: StepStatus) -> bool:
+        found = find(turn, step.run) if step.run and step.phase not in _ENDED else None
+        return bool(found and found.raw_spec.get("cancel") and found.status.phase != Phase.SUCCEEDED)
+
+    return [step.but(reason=Reason.CANCELLED) if cancelled(step) else step for step in turn.status.steps]
 
 
 def setting_up_or_tearing_down(turn: Turn, nodes: Sequence[Node]) -> bool:
