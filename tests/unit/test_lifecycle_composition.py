@@ -267,7 +267,7 @@ def test_a_timeout_ends_the_hung_step_that_an_edit_waits_for_and_the_edit_then_r
         family.report(part, "Running", "Training")
     family.edit(steps=[{"name": "a", "args": ["--mended"]}, {"name": "b"}, {"name": "c"}])
     assert (family.turn().wake_after, cancelled(family)) == (MINUTE, set())
-    assert "timeout (1m)" in family.wait(MINUTE)["message"]
+    assert "timeout is used up" in family.wait(MINUTE)["message"]
     assert cancelled(family) == set("abc")
     family.report("b", "Failed", "Cancelled")
     family.report("c")  # just in time
@@ -297,7 +297,7 @@ def test_a_timeout_holds_through_an_invalid_edit_and_mending_it_tears_down():
     assert cancelled(family) == {"data"}
     status = family.report("data", "Failed", "Cancelled")
     assert (status["phase"], status["reason"]) == ("Failed", "InvalidSpec")
-    assert "timeout (1m)" in status["message"]
+    assert "timeout is used up" in status["message"]
     family.edit(steps=elastic())
     family.report("data", "Failed", "Cancelled")  # of the generation that the mended parent wrote
     assert family.report("down")["reason"] == "TimedOut"
@@ -323,3 +323,76 @@ def test_time_in_which_an_invalid_pipeline_runs_nothing_does_not_count():
     family.wait(60 * MINUTE)
     assert family.edit(steps=elastic())["runningSeconds"] == 60
     run_through(family, "data", "train", "down")
+
+
+DOWN = {"name": "down", "after": ["a", "b"], "when": "Always"}
+TYPO = {"name": "c", "after": ["typo"]}
+
+
+def both_running(*more, **spec):
+    family = Family(steps=[{"name": "a"}, {"name": "b"}, *more], **spec)
+    for part in "ab":
+        family.report(part, "Running", "Training")
+    return family
+
+
+def test_a_cancel_while_an_edit_waits_keeps_a_success_and_tears_down_only_after_it():
+    family = both_running(DOWN)
+    family.edit(steps=[{"name": "a", "args": ["--new"]}, {"name": "b"}, DOWN], cancel=True)
+    family.report("a", "Failed", "Cancelled")
+    assert len(family.children) == 2
+    family.report("b")
+    family.report("b")
+    assert family.report("down")["reason"] == "Cancelled"
+    assert family.phases == "Skipped Succeeded Succeeded"
+
+
+def test_mending_a_failed_step_after_a_timeout_under_an_invalid_edit_starts_the_clock_afresh():
+    family = both_running(timeout="1m")
+    family.report("a", "Failed", "OutOfMemory")
+    family.edit(steps=[{"name": "a"}, {"name": "b"}, TYPO])
+    family.wait(MINUTE)
+    family.report("b", "Failed", "Cancelled")
+    family.edit(steps=[{"name": "a", "sharedMemory": "1Gi"}, {"name": "b"}])
+    family.report("a", "Running", "Training")
+    assert family.turn().wake_after == MINUTE
+    run_through(family, "a", "b")
+    assert family.trained == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("stop", [{}, {"cancel": True}, {"suspend": True}])
+@pytest.mark.parametrize("last", [DOWN | {"name": "renamed"}, TYPO])
+def test_a_tear_down_that_has_begun_goes_on_whatever_the_edit_calls_it(stop, last):
+    family = both_running(DOWN, timeout="1m")
+    family.wait(MINUTE)
+    for part in "ab":
+        family.report(part, "Failed", "Cancelled")
+    family.report("down", "Running", "Training")
+    family.edit(steps=[{"name": "a"}, {"name": "b"}, last], **stop)
+    assert not family.named("down")["spec"].keys() & {"cancel", "suspend"}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"steps": [{"name": "a", "when": "Always", "args": ["--new"]}, {"name": "b"}]},
+        {"register": {"name": "m", "path": "../x"}},
+    ],
+)
+def test_no_edit_takes_the_running_steps_out_of_the_timeout(edit):
+    family = both_running(timeout="1m")
+    family.edit(**edit)
+    family.wait(MINUTE)
+    assert cancelled(family) == {"a", "b"}
+
+
+def test_a_tear_down_follows_a_cancelled_step_that_runs_again():
+    down = DOWN | {"after": ["a"]}
+    family = both_running(down, timeout="1m")
+    family.wait(MINUTE)
+    for part in "ab":
+        family.report(part, "Failed", "Cancelled")
+    family.report("down")
+    family.edit(steps=[{"name": "a"}, {"name": "b", "args": ["--new"]}, down])
+    run_through(family, "a", "b", "down")
+    assert family.trained["down"] == 2

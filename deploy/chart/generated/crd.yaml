@@ -1921,6 +1921,9 @@ spec:
                     execution:
                       description: The pipeline's attempt for which it was last trained afresh.
                       type: integer
+                    always:
+                      description: 'Whether it last ran with `when: Always`, which no stop interrupts.'
+                      type: boolean
                   required:
                   - name
                   - phase

@@ -248,6 +248,8 @@ class StepStatus(Record):
     """If it failed, the hash of the settings that could mend that."""
     execution: int = 0
     """The pipeline's attempt for which it was last trained afresh."""
+    always: bool = False
+    """Whether it last ran with `when: Always`, which no stop interrupts."""
 
 
 class BestTrial(Record):

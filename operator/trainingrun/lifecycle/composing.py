@@ -62,7 +62,7 @@ def compose(turn: Turn) -> None:
         spec_hash=turn.run.hashes[0],
         attempt=status.attempt,
         start_time=turn.stamp,
-        steps=pipeline.with_cancellations(turn) if spec.steps else [],
+        steps=status.steps if spec.steps else [],
         composition=notes(turn).but(stopping=None, running_since=None, objective=None, source=None),
         tracking=status.tracking and status.tracking.but(metrics={}, params={}),
         history=history,
@@ -118,7 +118,9 @@ def _advance(turn: Turn, spec: Spec, revised: bool) -> None:
         )
         if revised or (more and (ended or spec.steps)):
             turn.set(attempt=turn.status.attempt + 1, completion_time=None)
-            turn.set(running_seconds=0 if ended else turn.status.running_seconds)
+            if ended or notes(turn).stopping:
+                turn.set(running_seconds=0)
+                note(turn, running_since=None)
             note(turn, stopping=None, closed=None)
         turn.set(runtime_hash=run.hashes[1])
     if edited or notes(turn).leftovers:

@@ -5,7 +5,6 @@ With no spec to derive children from, what runs is left to finish, nothing start
 
 from trainingrun.api.faults import InvalidSpec
 from trainingrun.api.status import Phase, Reason
-from trainingrun.expand.children import child_name
 from trainingrun.lifecycle import children
 from trainingrun.lifecycle.children import find, notes
 from trainingrun.lifecycle.turn import Turn
@@ -29,28 +28,18 @@ def _running(turn: Turn) -> bool:
 
 
 def _overdue(turn: Turn) -> str:
-    if notes(turn).stopping != Reason.TIMED_OUT or turn.status.completion_time:
-        return ""
-    return f"The timeout ({turn.policy.timeout}) is used up. " if turn.policy.timeout else "It timed out. "
+    timed_out = notes(turn).stopping == Reason.TIMED_OUT and not turn.status.completion_time
+    return "The timeout is used up. " if timed_out else ""
 
 
 def _pass_on_stop(turn: Turn) -> None:
     if not (turn.policy.cancel or turn.status.completion_time):
         children.notice_timeout(turn)
     children.keep_time(turn, _running(turn) and not turn.status.completion_time)
-    timed_out, spared = notes(turn).stopping == Reason.TIMED_OUT, _tear_downs(turn)
+    tear_downs = {step.run for step in turn.status.steps if step.always}
     for name in turn.seen.children:
-        if turn.policy.cancel or (timed_out and name not in spared):
-            children.hold(turn, name, "cancel")
+        if turn.policy.cancel or notes(turn).stopping:
+            if name not in tear_downs:
+                children.hold(turn, name, "cancel")
         elif turn.policy.suspend:
             children.hold(turn, name, "suspend")
-
-
-def _tear_downs(turn: Turn) -> set[str]:
-    """Read from the raw spec, of which only the CRD's schema can be assumed."""
-    steps = turn.run.raw_spec.get("steps") or ()
-    return {
-        child_name(turn.run.name, turn.run.uid, step["name"])
-        for step in steps
-        if step.get("when") == "Always"
-    }

@@ -28,22 +28,12 @@ def edit_must_wait(turn: Turn, nodes: Sequence[Node]) -> str | None:
         if node and not node.reusable:
             return f"step {step.name}"
         # Whether it has to run again is known only once it has ended.
-        if notes(turn).stopping == Reason.TIMED_OUT and found.raw_spec.get("cancel"):
+        if found.raw_spec.get("cancel"):
             return f"step {step.name}"
         replaced = node is None or node.hash != step.hash
         if replaced and turn.policy.update_policy == "Wait":
             return f"step {step.name}"
     return None
-
-
-def with_cancellations(turn: Turn) -> list[StepStatus]:
-    """The steps, marking those that were cancelled while an edit kept them from being followed."""
-
-    def cancelled(step: StepStatus) -> bool:
-        found = find(turn, step.run) if step.run and step.phase not in _ENDED else None
-        return bool(found and found.raw_spec.get("cancel") and found.status.phase != Phase.SUCCEEDED)
-
-    return [step.but(reason=Reason.CANCELLED) if cancelled(step) else step for step in turn.status.steps]
 
 
 def setting_up_or_tearing_down(turn: Turn, nodes: Sequence[Node]) -> bool:
@@ -53,9 +43,21 @@ def setting_up_or_tearing_down(turn: Turn, nodes: Sequence[Node]) -> bool:
     return any(run and run.status.phase == Phase.RUNNING for run in runs)
 
 
+def _caught_up(turn: Turn, step: StepStatus) -> StepStatus:
+    """Mark a step that was cancelled while an edit kept it from being followed."""
+    found = find(turn, step.run) if step.run and step.phase not in _ENDED else None
+    if found and found.raw_spec.get("cancel") and found.status.phase not in (Phase.RUNNING, Phase.SUCCEEDED):
+        return step.but(reason=Reason.CANCELLED)
+    return step
+
+
+def _stopped(step: StepStatus) -> bool:
+    return step.phase == SKIPPED or step.reason == Reason.CANCELLED
+
+
 def replan(turn: Turn, nodes: Sequence[Node], revised: bool) -> bool:
     """Mark the steps that an edit runs again. Returns whether there are any."""
-    before = {step.name: step for step in turn.status.steps}
+    before = {step.name: _caught_up(turn, step) for step in turn.status.steps}
     execution = turn.status.attempt + 1
 
     def afresh(node: Node) -> StepStatus:
@@ -71,15 +73,16 @@ def replan(turn: Turn, nodes: Sequence[Node], revised: bool) -> bool:
         return None
 
     again = {node.name: step for node in nodes if (step := edited(node))}
-    stopped = revised and any(
-        step.phase == SKIPPED or step.reason == Reason.CANCELLED for step in before.values()
-    )
-    if again or stopped:
-        resumed = {node.name for node in nodes if node.name in again and node.reusable}
+    if again or (revised and any(map(_stopped, before.values()))):
+        resumed = {
+            node.name
+            for node in nodes
+            if node.reusable and (node.name in again or _stopped(before[node.name]))
+        }
         for node in nodes:
             step = again.get(node.name) or before[node.name]
             outdated = node.always and node.upstream & resumed
-            if not node.reusable or outdated or step.phase == SKIPPED or step.reason == Reason.CANCELLED:
+            if not node.reusable or outdated or _stopped(step):
                 again[node.name] = afresh(node)
     ordered = sorted(nodes, key=lambda node: node.position)
     turn.set(steps=[again.get(node.name) or before[node.name] for node in ordered])
@@ -175,7 +178,7 @@ def _record(turn: Turn, node: Node, step: StepStatus, status: Status) -> StepSta
     judged = turn.policy.gates or turn.policy.register_
     if status.finished and judged and not children.settled(status) and not notes(turn).stopping:
         return step.but(phase=Phase.RUNNING, reason=Reason.COLLECTING_RESULTS)
-    step = step.but(phase=status.phase, reason=status.reason, settings=node.settings)
+    step = step.but(phase=status.phase, reason=status.reason, settings=node.settings, always=node.always)
     if not status.finished:
         return step
     counted = step.gpu_seconds

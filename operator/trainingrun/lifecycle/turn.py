@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
 from trainingrun.api.spec import Policy, Spec
 from trainingrun.api.status import Current, Phase, Status, whole_seconds
 from trainingrun.lifecycle.plan import Action, Errand, Event, Tracked
@@ -68,12 +70,15 @@ class Turn:
 
     @cached_property
     def policy(self) -> Policy:
-        """The policy; while it is invalid, only the user's word to stop."""
+        """The policy; while it is invalid, only what the manifest itself says about stopping."""
         if isinstance(policy := self.run.policy, Policy):
             return policy
-        return Policy(
-            suspend=self.run.raw_spec.get("suspend") is True, cancel=self.run.raw_spec.get("cancel") is True
-        )
+        raw = self.run.raw_spec
+        flags = {flag: raw.get(flag) is True for flag in ("suspend", "cancel")}
+        try:
+            return Policy.model_validate(flags | {"timeout": raw.get("timeout")})
+        except ValidationError:
+            return Policy.model_validate(flags)
 
     @property
     def spec(self) -> Spec | None:
