@@ -21,13 +21,11 @@ from trainingrun.controller.reconcile import Reconciler
 from trainingrun.controller.runs import watch_runs
 from trainingrun.controller.settings import Config
 from trainingrun.controller.watch import Watch
-from trainingrun.controller.workqueue import WorkQueue
+from trainingrun.controller.workqueue import WORKERS, WorkQueue
 from trainingrun.expand.attempt import Site
 from trainingrun.lifecycle.seen import Settings
 
 log = logging.getLogger(__name__)
-
-WORKERS = 16
 
 
 def lead(

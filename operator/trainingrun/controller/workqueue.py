@@ -5,6 +5,7 @@ A key is handled by one worker at a time. One that is woken while being handled 
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from trainingrun.controller.cache import Key
@@ -12,6 +13,7 @@ from trainingrun.controller.kube import ApiError
 
 log = logging.getLogger(__name__)
 
+WORKERS = 16
 _FIRST_RETRY = 0.1
 _LAST_RETRY = 30.0
 
@@ -21,7 +23,9 @@ class FairSet:
 
     def __init__(self) -> None:
         self._waiting: dict[str, dict[Key, None]] = {}
-        self._count = asyncio.Semaphore(0)
+        self._changed = asyncio.Event()
+        # Held by the first of those who wait, so that a change wakes one task and not all.
+        self._front = asyncio.Lock()
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
@@ -29,11 +33,17 @@ class FairSet:
     def add(self, key: Key) -> None:
         if key not in (keys := self._waiting.setdefault(key[0], {})):
             keys[key] = None
-            self._count.release()
+            self.look_again()
 
-    async def pop(self) -> Key:
-        await self._count.acquire()
-        namespace = next(iter(self._waiting))
+    def look_again(self) -> None:
+        self._changed.set()
+
+    async def pop(self, may_go: Callable[[str], bool] = lambda _: True) -> Key:
+        """A namespace that may not go keeps its place. Call `look_again` when the answer may have changed."""
+        async with self._front:
+            while (namespace := next(filter(may_go, self._waiting), None)) is None:
+                self._changed.clear()
+                await self._changed.wait()
         keys = self._waiting.pop(namespace)
         del keys[key := next(iter(keys))]
         if keys:
@@ -57,10 +67,19 @@ class WorkQueue:
         else:
             self.ready.add(key)
 
+    def _may_go(self, namespace: str) -> bool:
+        """The last worker is for a namespace that has none, and none gets more than one ahead of another.
+
+        Taking turns is not enough: a burst's requests would slow the API server for the others' too.
+        """
+        shares = Counter(key[0] for key in self._busy)
+        own = shares[namespace]
+        return own == 0 or (len(self._busy) < WORKERS - 1 and own == min(shares.values()))
+
     async def work(self, handle: Callable[[Key], Awaitable[float | None]]) -> None:
         """`handle` returns the seconds after which to be called again, if nothing happens first."""
         while True:
-            key = await self.ready.pop()
+            key = await self.ready.pop(self._may_go)
             self._busy[key] = False
             if timer := self._timers.pop(key, None):
                 timer.cancel()
@@ -77,9 +96,9 @@ class WorkQueue:
                 self.ready.add(key)
             elif delay is not None:
                 self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
-            await asyncio.sleep(
-                0
-            )  # a run at rest does no I/O, and thousands in a row would starve the watches
+            self.ready.look_again()
+            # A run at rest does no I/O, and thousands in a row would starve the watches.
+            await asyncio.sleep(0)
 
     def _failed(self, key: Key, error: Exception) -> float:
         self.errors += 1
