@@ -1,13 +1,17 @@
 """An overloaded API server: 429 is waited out, and a proxy's answer in its place is not believed."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from kubernetes.client import Configuration
 
 from harness.origins import reply, web_server
 from trainingrun.controller import workqueue
+from trainingrun.controller.actions import Actor
+from trainingrun.controller.cache import Cache
 from trainingrun.controller.kube import ApiError, Kube
+from trainingrun.lifecycle.plan import Create
 
 
 @pytest.mark.parametrize(
@@ -28,6 +32,18 @@ async def test_a_proxys_page_is_no_empty_list(page):
         async with Kube(Configuration(host=url)) as kube:
             with pytest.raises(ApiError, match="other than the API server"):
                 await kube.find("/api/v1/pods")
+
+
+async def test_a_429_for_a_job_is_noted_and_reaches_the_worker():
+    woken, run = [], SimpleNamespace(namespace="team", name="run", uid="uid")
+    with web_server({"/": lambda request: reply(request, 429, Retry_After="4")}) as url:
+        async with Kube(Configuration(host=url)) as kube:
+            actor = Actor(kube, Cache(woken.append, {}))
+            with pytest.raises(ApiError) as refusal:
+                await actor.perform(run, Create(1, [{"kind": "Job", "metadata": {"name": "run-1"}}]))
+    assert refusal.value.retry_after == 4
+    assert actor.creations["team", "uid"].refused == 429
+    assert woken == [("team", "uid")]
 
 
 async def test_a_worker_takes_no_other_run_until_the_time_has_passed(monkeypatch):

@@ -222,11 +222,16 @@ def test_a_refusal_that_only_an_event_carries_is_shown(said, reason):
     assert said.split(": ")[-1] in world.status["message"]
 
 
-def test_a_job_that_cannot_be_created_is_tried_again_as_the_same_attempt():
+@pytest.mark.parametrize(
+    ("refusal", "advice"),
+    [((500, "failed calling webhook"), "Check that Kubeflow"), ((429, "Too many requests"), "too busy")],
+)
+def test_a_job_that_cannot_be_created_is_tried_again_as_the_same_attempt(refusal, advice):
     world = World()
-    world.refusal = 500, "failed calling webhook"
+    world.refusal = refusal
     world.settle()
     assert world.status["reason"] == "EngineUnavailable"
+    assert advice in world.status["message"]
     world.refusal = None
     world.wait(5)
     assert world.train().status["attempt"] == 1

@@ -66,6 +66,8 @@ class Actor:
                 details = (refusal.code, refusal.message) if refusal else (None, "")
                 self.creations[key] = Creation(attempt, datetime.now(UTC), *details)
                 self.cache.wake(key)
+                if refusal and refusal.retry_after:
+                    raise refusal  # so that the worker pauses
             case DeleteJob(job):
                 await self._delete(JOBS[job.kind].path(run.namespace, job.name), job.uid)
             case DeletePod(pod, force):

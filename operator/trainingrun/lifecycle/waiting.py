@@ -92,6 +92,11 @@ def explain_refusal(turn: Turn, creation: Creation) -> Diagnosis:
             Reason.POD_REFUSED,
             f"The API server refuses the {kind}: {said}. It is tried again until it passes.",
         )
+    if creation.refused == 429:
+        return (
+            Reason.ENGINE_UNAVAILABLE,
+            f"The API server is too busy to create the {kind}: {said}. It is tried again until it passes.",
+        )
     if kind != "Job" and kind not in turn.seen.kinds:
         return missing_definition(kind)
     fix = "" if kind == "Job" else " Check that Kubeflow's training operator runs, or set engine: Job."
