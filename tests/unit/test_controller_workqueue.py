@@ -12,14 +12,18 @@ from trainingrun.controller.workqueue import WorkQueue
 
 
 class Turns:
-    """Each turn lasts until the test ends it."""
+    """Each turn lasts until the test ends it, and only the test moves the clock."""
 
     def __init__(self):
-        self.queue, self.open, self.started = WorkQueue(), {}, []
+        self.queue, self.open, self.started, self.now = WorkQueue(), {}, [], 0
+        self.hold = True
+        asyncio.get_running_loop().time = lambda: self.now
 
     async def handle(self, key):
         assert key not in self.open
         self.started.append(key)
+        if not self.hold:
+            return
         self.open[key] = asyncio.Future()
         try:
             await self.open[key]
@@ -55,24 +59,47 @@ async def working():
             worker.cancel()
 
 
-@pytest.mark.parametrize("stuck", [{"a": 100}, {"a": 100, "b": 100, "c": 100}])
-def test_namespaces_whose_requests_hang_leave_a_worker_for_another(stuck):
+def test_a_namespace_whose_requests_hang_leaves_a_worker_for_another():
     async def scenario():
         async with working() as turns:
-            assert (await turns.wake(**stuck)).total() == WORKERS - 1
+            await turns.wake(stuck=100)
+            turns.now += 10
+            assert await turns.shares() == {"stuck": WORKERS - 1}
             assert (await turns.wake(quiet=1))["quiet"] == 1
 
     asyncio.run(scenario())
 
 
 @pytest.mark.parametrize("error", [None, RuntimeError("a turn that fails")])
-def test_a_burst_holds_back_for_as_long_as_another_namespace_is_served(error):
+def test_a_burst_holds_back_while_another_namespace_is_served(error):
     async def scenario():
         async with working() as turns:
             await turns.wake(busy=100)
             await turns.wake(quiet=1)
             assert await turns.end("busy") == {"busy": 2, "quiet": 1}
             assert (await turns.end("quiet", error)).total() >= WORKERS - 1
+
+    asyncio.run(scenario())
+
+
+def test_a_slow_turn_stops_holding_other_namespaces_back():
+    async def scenario():
+        async with working() as turns:
+            await turns.wake(slow=1)
+            assert await turns.wake(busy=100) == {"slow": 1, "busy": 2}
+            turns.now += 2
+            assert await turns.shares() == {"slow": 1, "busy": WORKERS - 2}
+
+    asyncio.run(scenario())
+
+
+def test_turns_without_io_do_not_go_one_to_a_round_of_the_loop():
+    async def scenario():
+        async with working() as turns:
+            turns.hold = False
+            await turns.shares()  # the workers are all waiting
+            await turns.wake(resting=500)
+            assert len(turns.started) == 500
 
     asyncio.run(scenario())
 
@@ -97,6 +124,7 @@ def test_every_wake_is_followed_by_a_turn(seed):
                     key = chance.choice("aaabbc"), str(chance.randrange(30))
                     woken[key] = len(turns.started)
                     turns.queue.wake(key)
+                turns.now += chance.choice([0, 0, 2])
                 await turns.end(chance.choice("abc"))
             while turns.open:
                 await turns.end(chance.choice(list(turns.open))[0])

@@ -14,6 +14,7 @@ from trainingrun.controller.kube import ApiError
 log = logging.getLogger(__name__)
 
 WORKERS = 16
+_SLOW_TURN = 1.0
 _FIRST_RETRY = 0.1
 _LAST_RETRY = 30.0
 
@@ -40,10 +41,12 @@ class FairSet:
 
     async def pop(self, may_go: Callable[[str], bool] = lambda _: True) -> Key:
         """A namespace that may not go keeps its place. Call `look_again` when the answer may have changed."""
-        async with self._front:
-            while (namespace := next(filter(may_go, self._waiting), None)) is None:
-                self._changed.clear()
-                await self._changed.wait()
+        # The lock changes hands once in a round of the loop, so only a task that must wait takes it.
+        if (namespace := next(filter(may_go, self._waiting), None)) is None:
+            async with self._front:
+                while (namespace := next(filter(may_go, self._waiting), None)) is None:
+                    self._changed.clear()
+                    await self._changed.wait()
         keys = self._waiting.pop(namespace)
         del keys[key := next(iter(keys))]
         if keys:
@@ -58,6 +61,8 @@ class WorkQueue:
         self.handled = 0
         # Keys being handled, and whether they were woken meanwhile.
         self._busy: dict[Key, bool] = {}
+        # Those whose turn is not yet slow, and the timer that will say that it is.
+        self._young: dict[Key, asyncio.TimerHandle] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
 
@@ -71,16 +76,25 @@ class WorkQueue:
         """The last worker is for a namespace that has none, and none gets more than one ahead of another.
 
         Taking turns is not enough: a burst's requests would slow the API server for the others' too.
+        Nobody holds back for a slow turn, or one hanging request would throttle every other namespace.
         """
         shares = Counter(key[0] for key in self._busy)
         own = shares[namespace]
-        return own == 0 or (len(self._busy) < WORKERS - 1 and own == min(shares.values()))
+        ahead = any(own > shares[other] for other, _ in self._young)
+        return own == 0 or (len(self._busy) < WORKERS - 1 and not ahead)
+
+    def _stop_yielding_to(self, key: Key) -> None:
+        if timer := self._young.pop(key, None):
+            timer.cancel()
+        self.ready.look_again()
 
     async def work(self, handle: Callable[[Key], Awaitable[float | None]]) -> None:
         """`handle` returns the seconds after which to be called again, if nothing happens first."""
+        loop = asyncio.get_running_loop()
         while True:
             key = await self.ready.pop(self._may_go)
             self._busy[key] = False
+            self._young[key] = loop.call_later(_SLOW_TURN, self._stop_yielding_to, key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
             try:
@@ -95,8 +109,8 @@ class WorkQueue:
             if self._busy.pop(key):
                 self.ready.add(key)
             elif delay is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.wake, key)
-            self.ready.look_again()
+                self._timers[key] = loop.call_later(delay, self.wake, key)
+            self._stop_yielding_to(key)
             # A run at rest does no I/O, and thousands in a row would starve the watches.
             await asyncio.sleep(0)
 
