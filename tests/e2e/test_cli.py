@@ -9,7 +9,9 @@ import pty
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
+from datetime import datetime
 
 import pytest
 import yaml
@@ -140,18 +142,20 @@ def test_logs_follow_every_rank_across_attempts_and_print_each_line_once(ns, cli
 
 def test_results_are_listed_compared_and_drawn(ns, cli):
     script = "log_param('batch_size', 32)\nfor step in range(8): log_metric('accuracy', step * PARAMETERS['lr'], step)"
-    runs = [
-        ns.python(script, name, parameters={"lr": lr, "batch-size": 32})
-        for name, lr in (("low", 0.01), ("high", 0.125))
-    ]
-    for run in runs:
-        run.wait("Succeeded")
+    low = ns.python(script, "low", parameters={"lr": 0.01, "batch-size": 32})
+    # Creation times are whole seconds, and runs of the same second are listed by name.
+    created = datetime.fromisoformat(low.get()["metadata"]["creationTimestamp"]).timestamp()
+    eventually(lambda: time.time() >= created + 1, "the next second")
+    high = ns.python(script, "high", parameters={"lr": 0.125, "batch-size": 32})
+    low.wait("Succeeded")
+    high.wait("Succeeded")
 
     def without_age(table: str) -> list[list[str]]:
-        return sorted(line.split()[:-1] for line in table.splitlines())
+        return [line.split()[:-1] for line in table.splitlines()]
 
-    assert without_age(cli("list")[0]) == without_age(ns.kubectl("get", "trun").stdout)
-    assert cli("list", "-o", "name")[0] == ns.kubectl("get", "trun", "-o", "name").stdout
+    oldest_first = ("get", "trun", "low", "high")
+    assert without_age(cli("list")[0]) == without_age(ns.kubectl(*oldest_first).stdout)
+    assert cli("list", "-o", "name")[0] == ns.kubectl(*oldest_first, "-o", "name").stdout
     assert json.loads(cli("list", "low", "-o", "json")[0])["status"]["phase"] == "Succeeded"
     assert cli("list", "--phase", "failed") == ("", f"No runs found in namespace {ns.name}.\n")
     assert ns.cluster.trainingrun("completion", "--for", "--", "logs", "-n", ns.name, "h").stdout == "high\n"
