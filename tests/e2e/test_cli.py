@@ -9,15 +9,14 @@ import pty
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
-from datetime import datetime
 
 import pytest
 import yaml
 
 from harness import IMAGE, ROOT, Namespace, eventually
 from harness.cluster import TRAININGRUN
+from harness.waiting import wait_for_next_second
 from trainingrun.cli.main import main
 
 
@@ -143,9 +142,8 @@ def test_logs_follow_every_rank_across_attempts_and_print_each_line_once(ns, cli
 def test_results_are_listed_compared_and_drawn(ns, cli):
     script = "log_param('batch_size', 32)\nfor step in range(8): log_metric('accuracy', step * PARAMETERS['lr'], step)"
     low = ns.python(script, "low", parameters={"lr": 0.01, "batch-size": 32})
-    # Creation times are whole seconds, and runs of the same second are listed by name.
-    created = datetime.fromisoformat(low.get()["metadata"]["creationTimestamp"]).timestamp()
-    eventually(lambda: time.time() >= created + 1, "the next second")
+    # Runs of the same second are listed by name.
+    wait_for_next_second()
     high = ns.python(script, "high", parameters={"lr": 0.125, "batch-size": 32})
     low.wait("Succeeded")
     high.wait("Succeeded")

@@ -1,10 +1,9 @@
 """The cluster takes a pod away. That is not the trainer's fault, and has a budget of its own."""
 
-import time
-
 import pytest
 
 from harness import eventually
+from harness.waiting import wait_for_next_second
 
 FIRST_ATTEMPT_STAYS = '[ "$TRAININGRUN_ATTEMPT" != 1 ] || { echo "rank $RANK trains"; forever; }'
 
@@ -72,9 +71,8 @@ def test_a_second_pod_for_one_index_costs_neither_the_attempt_nor_its_result(ns)
     run = ns.python(script, engine="Job", gates=[{"metric": "accuracy", "min": 0.5}])
     first = run.pod("logged")
     run.wait("Running")
-    # The Job controller keeps the older pod, by a clock of whole seconds.
-    second = int(time.time())
-    eventually(lambda: int(time.time()) > second, "the next second")
+    # The Job controller keeps the older pod.
+    wait_for_next_second()
     # Without an owner and one of the Job's labels, it is left alone until it has logged.
     labels, selected = first["metadata"]["labels"], "batch.kubernetes.io/controller-uid"
     metadata = {

@@ -22,3 +22,9 @@ def eventually(
             raise AssertionError(f"Waited {timeout:g}s in vain for {what or 'a condition'}")
         time.sleep(interval)
     return value
+
+
+def wait_for_next_second() -> None:
+    """Kubernetes keeps times in whole seconds. What is created after this is younger than all before."""
+    second = int(time.time())
+    eventually(lambda: int(time.time()) > second, "the next second")
