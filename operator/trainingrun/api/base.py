@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,14 @@ class Model(BaseModel):
     def to_json(self) -> Obj:
         """The model as it is written in a manifest, without what is left at its default."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Record(Model):
+    # A status written by a later release must still open.
+    model_config = ConfigDict(extra="ignore")
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, Field, StrictBool, StrictInt
 
-from trainingrun.api.base import Duration, Keyed, Model, Schemaless, duration
+from trainingrun.api.base import Duration, Keyed, Model, Record, Schemaless, duration
 from trainingrun.api.cron import Cron, five_fields, time_zone
 from trainingrun.api.names import GROUP
-from trainingrun.api.status import Condition, FieldWarning, Record
+from trainingrun.api.status import Condition, FieldWarning
 
 _SHORTEST_DEADLINE = timedelta(seconds=10)
 

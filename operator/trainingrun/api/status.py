@@ -2,12 +2,13 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, ConfigDict, Field
+from pydantic import AwareDatetime, Field
 
-from trainingrun.api.base import Keyed, Model, Schemaless
+from trainingrun.api.base import Keyed, Record, Schemaless
 from trainingrun.api.mlflow import Aggregate, Tracking
+from trainingrun.api.sweep_status import SweepStatus
 
 
 class Phase(StrEnum):
@@ -57,14 +58,6 @@ class Reason(StrEnum):
 
 _ALL = list(Reason)
 ENDED = _ALL[_ALL.index(Reason.COMPLETED) : _ALL.index(Reason.SUPERSEDED)]
-
-
-class Record(Model):
-    # A status written by a later release must still open.
-    model_config = ConfigDict(extra="ignore")
-
-    def replace(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
 
 
 class Condition(Record):
@@ -313,36 +306,6 @@ class StepStatus(Record):
     """Whether it last ran with `when: Always`, which no stop interrupts."""
     interrupted: dict[str, int] = {}
     """By `hash`, the executions that an edit cut short. Taking the edit back resumes them."""
-
-
-class BestTrial(Record):
-    run: str
-    """The trial's TrainingRun."""
-    trial: int
-    """Its number, from 0."""
-    parameters: dict[str, str] = {}
-    """The values that it was given."""
-    value: str
-    """Its objective."""
-
-
-class SweepStatus(Record):
-    succeeded: int = 0
-    """Trials that succeeded."""
-    failed: int = 0
-    """Trials that failed."""
-    running: int = 0
-    """Trials under way."""
-    best: BestTrial | None = None
-    """The best so far."""
-    last_failure: str | None = None
-    """Why the latest failed trial failed."""
-    trials: str = ""
-    """A letter for each trial: `.` not started, `r` under way, `s` succeeded, `f` failed."""
-    counted: dict[str, int] = {}
-    """By number, what the trials that are being resumed have already added to `gpuSeconds`."""
-    picking_from: int | None = None
-    """Set while `best` is being picked again after an edit of the objective: the next trial to look at."""
 
 
 class RunReference(Record):

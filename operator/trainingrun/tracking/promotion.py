@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
+from trainingrun.api.base import Record
 from trainingrun.api.hashes import digest
 from trainingrun.api.names import GROUP
 from trainingrun.api.promotion import NOT_COMPARED, Claim, Contender, contest
-from trainingrun.api.status import Promotion, Record
+from trainingrun.api.status import Promotion
 from trainingrun.tracking import scores
 from trainingrun.tracking.registry import TAG_TRAINED, write
 from trainingrun.tracking.rest import MlflowError, Rest

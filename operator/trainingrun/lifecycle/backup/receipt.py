@@ -14,8 +14,8 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from trainingrun.api.base import Obj
-from trainingrun.api.status import Phase, Reason, Record, Status, StepStatus
+from trainingrun.api.base import Obj, Record
+from trainingrun.api.status import Phase, Reason, Status, StepStatus
 from trainingrun.expand.children import child_name
 from trainingrun.lifecycle.backup import adoption
 from trainingrun.lifecycle.context import ReconcileContext

@@ -14,8 +14,9 @@ from trainingrun.api.hashes import digest
 from trainingrun.api.mlflow import aggregate_name
 from trainingrun.api.results import ExternalError
 from trainingrun.api.spec import Spec
-from trainingrun.api.status import BestTrial, Output, Phase, RunReference, Status, TrackingStatus
+from trainingrun.api.status import Output, Phase, RunReference, Status, TrackingStatus
 from trainingrun.api.sweep import Sweep
+from trainingrun.api.sweep_status import BestTrial
 from trainingrun.expand.trials import trial_parameters
 from trainingrun.lifecycle.backup.receipt import child_status
 from trainingrun.lifecycle.composite.child_runs import note, notes, reference

@@ -4,7 +4,7 @@
 at the trials that are under way.
 """
 
-from trainingrun.api.status import SweepStatus
+from trainingrun.api.sweep_status import SweepStatus
 from trainingrun.expand.children import child_name
 from trainingrun.lifecycle.context import ReconcileContext
 
