@@ -551,6 +551,20 @@ spec:
                     type: object
                 type: object
                 description: Labels and annotations for the pods. Those of the TrainingRun itself are never copied.
+              jobMetadata:
+                properties:
+                  labels:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Labels for the job.
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Annotations for the job.
+                    type: object
+                type: object
+                description: Labels and annotations for the job itself, such as Kueue's `kueue.x-k8s.io/priority-class`.
               tracking:
                 properties:
                   uri:
@@ -1420,6 +1434,20 @@ spec:
                       type: object
                       description: Labels and annotations for the pods. Those of the TrainingRun itself are never
                         copied.
+                    jobMetadata:
+                      properties:
+                        labels:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Labels for the job.
+                          type: object
+                        annotations:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Annotations for the job.
+                          type: object
+                      type: object
+                      description: Labels and annotations for the job itself, such as Kueue's `kueue.x-k8s.io/priority-class`.
                     tracking:
                       properties:
                         uri:

@@ -626,6 +626,20 @@ spec:
                         type: object
                         description: Labels and annotations for the pods. Those of the TrainingRun itself are never
                           copied.
+                      jobMetadata:
+                        properties:
+                          labels:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: Labels for the job.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: Annotations for the job.
+                            type: object
+                        type: object
+                        description: Labels and annotations for the job itself, such as Kueue's `kueue.x-k8s.io/priority-class`.
                       tracking:
                         properties:
                           uri:
@@ -1510,6 +1524,20 @@ spec:
                               type: object
                               description: Labels and annotations for the pods. Those of the TrainingRun itself
                                 are never copied.
+                            jobMetadata:
+                              properties:
+                                labels:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: Labels for the job.
+                                  type: object
+                                annotations:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: Annotations for the job.
+                                  type: object
+                              type: object
+                              description: Labels and annotations for the job itself, such as Kueue's `kueue.x-k8s.io/priority-class`.
                             tracking:
                               properties:
                                 uri:

@@ -114,6 +114,13 @@ class PodMetadata(Model):
     """Annotations for every pod."""
 
 
+class JobMetadata(Model):
+    labels: dict[str, Text] = {}
+    """Labels for the job."""
+    annotations: dict[str, Text] = {}
+    """Annotations for the job."""
+
+
 _WORKER_COUNT = "set nodes to count workers; replicas is for PS and Evaluator"
 _LEADER_COUNT = "a Leader has replicas 1, or 0 to make all TensorFlow nodes workers"
 

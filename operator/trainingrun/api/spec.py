@@ -29,6 +29,7 @@ from trainingrun.api.pods import (
     Credential,
     EnvVar,
     Gpu,
+    JobMetadata,
     LocalReference,
     Placement,
     PodMetadata,
@@ -108,6 +109,8 @@ class Runtime(Model):
     """As in a pod."""
     pod_metadata: PodMetadata = PodMetadata()
     """Labels and annotations for the pods. Those of the TrainingRun itself are never copied."""
+    job_metadata: JobMetadata = JobMetadata()
+    """Labels and annotations for the job itself, such as Kueue's `kueue.x-k8s.io/priority-class`."""
     tracking: Tracking = Tracking()
     """The MLflow server, and how to find the run's results in it."""
     storage: Storage = Storage()

@@ -106,7 +106,7 @@ def _job(attempt: Attempt, group: _Group, groups: list[_Group]) -> Obj:
     )
     template = pod_template(attempt, group.replica, names.TRAINER, index, wiring)
     template["spec"]["subdomain"] = attempt.job_name
-    metadata, count = attempt.metadata(group.name), group.replica.count
+    metadata, count = attempt.job_metadata(group.name), group.replica.count
     body = {
         "completionMode": "Indexed",
         "completions": count,
@@ -120,7 +120,7 @@ def _job(attempt: Attempt, group: _Group, groups: list[_Group]) -> Obj:
         metadata["labels"][names.LABEL_QUEUE] = queue
         body["suspend"] = True
     elif scheduler(attempt) == VOLCANO:
-        metadata["annotations"] = {"scheduling.volcano.sh/group-min-member": str(count)}
+        metadata.setdefault("annotations", {})["scheduling.volcano.sh/group-min-member"] = str(count)
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body}
 
 

@@ -60,7 +60,7 @@ class TrainingOperator(Engine):
             _add_variables(roles, spec, attempt.job_name)
         # Kubeflow's own clean-up would cut off workers and evaluators the moment the leader exits.
         policy: Obj = {"cleanPodPolicy": "None"}
-        metadata = attempt.metadata(attempt.job_name)
+        metadata = attempt.job_metadata(attempt.job_name)
         if queue := kueue_queue(attempt):
             metadata["labels"][names.LABEL_QUEUE] = queue
             policy["suspend"] = True  # or a Kueue that ignores this kind would let it skip the queue

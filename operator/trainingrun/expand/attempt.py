@@ -86,6 +86,11 @@ class Attempt:
     def metadata(self, name: str) -> Obj:
         return {"name": name, "namespace": self.namespace, "labels": self.labels}
 
+    def job_metadata(self, name: str) -> Obj:
+        own = self.spec.job_metadata
+        metadata = self.metadata(name) | {"labels": own.labels | self.labels}
+        return metadata | ({"annotations": dict(own.annotations)} if own.annotations else {})
+
 
 def run_label(name: str) -> str:
     """The value of `trainingrun.dev/run`: the name, shortened if a label cannot hold it."""

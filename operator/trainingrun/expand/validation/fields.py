@@ -4,8 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from trainingrun.api.base import LABEL_VALUE
 from trainingrun.api.errors import FieldError, InvalidSpec, Path
-from trainingrun.api.names import GROUP
+from trainingrun.api.names import GROUP, LABEL_QUEUE
 from trainingrun.api.pods import EnvVar
 from trainingrun.api.spec import Spec
 from trainingrun.expand.attempt import WORK_DIR, replicas
@@ -45,9 +46,7 @@ def _errors(spec: Spec) -> Iterator[FieldError]:
             yield FieldError(
                 ("spec", "inputs", position, "step"), "is for the inputs of a step; use run or uri"
             )
-    for label in spec.pod_metadata.labels:
-        if label.startswith(f"{GROUP}/"):
-            yield FieldError(("spec", "podMetadata", "labels", label), "is set by the operator; remove it")
+    yield from _label_errors(spec)
     together, apart = placement.colocate, placement.spread
     if (
         together
@@ -61,6 +60,22 @@ def _errors(spec: Spec) -> Iterator[FieldError]:
             "colocate and spread contradict each other; remove one, or change a topologyKey",
         )
     yield from _mount_errors(spec)
+
+
+def _label_errors(spec: Spec) -> Iterator[FieldError]:
+    for field, labels in (
+        ("podMetadata", spec.pod_metadata.labels),
+        ("jobMetadata", spec.job_metadata.labels),
+    ):
+        for label in labels:
+            if label.startswith(f"{GROUP}/"):
+                yield FieldError(("spec", field, "labels", label), "is set by the operator; remove it")
+    for label, value in spec.job_metadata.labels.items():
+        where = ("spec", "jobMetadata", "labels", label)
+        if label == LABEL_QUEUE:
+            yield FieldError(where, "is set from placement.queueName; name the queue there")
+        elif value and (len(value) > 63 or not re.fullmatch(LABEL_VALUE, value)):
+            yield FieldError(where, "is no label value; move it to annotations")
 
 
 def _mount_errors(spec: Spec) -> Iterator[FieldError]:
