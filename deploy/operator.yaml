@@ -40,6 +40,8 @@ rules:
     resourceNames:
     - pytorchjobs.kubeflow.org
     - tfjobs.kubeflow.org
+    - trainjobs.trainer.kubeflow.org
+    - trainingruntimes.trainer.kubeflow.org
     - trainingschedules.trainingrun.dev
     resources:
     - customresourcedefinitions
@@ -106,6 +108,32 @@ rules:
     - jobs
     verbs:
     - get
+    - list
+    - watch
+    - create
+    - delete
+  - apiGroups:
+    - scheduling.volcano.sh
+    resources:
+    - podgroups
+    verbs:
+    - create
+  - apiGroups:
+    - trainer.kubeflow.org
+    resources:
+    - trainjobs
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - trainer.kubeflow.org
+    resources:
+    - trainingruntimes
+    verbs:
     - list
     - watch
     - create

@@ -77,6 +77,6 @@ def operator(bare_cluster: Cluster, ns: Namespace, tmp_path: Path) -> Iterator[O
     process.kill()
 
 
-@pytest.fixture(params=["TrainingOperator", "Job"])
+@pytest.fixture(params=["TrainingOperator", "Job", "Trainer"])
 def engine(request: pytest.FixtureRequest) -> str:
     return request.param

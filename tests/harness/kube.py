@@ -13,13 +13,15 @@ Object = dict[str, Any]
 _GROUPS = {
     "apis/trainingrun.dev/v1alpha1": "trainingruns trainingschedules",
     "apis/kubeflow.org/v1": "pytorchjobs tfjobs",
+    "apis/trainer.kubeflow.org/v1alpha1": "trainjobs trainingruntimes",
+    "apis/jobset.x-k8s.io/v1alpha2": "jobsets",
     "apis/batch/v1": "jobs",
     "apis/apps/v1": "deployments",
     "apis/coordination.k8s.io/v1": "leases",
     "apis/scheduling.k8s.io/v1": "priorityclasses",
     "apis/apiextensions.k8s.io/v1": "customresourcedefinitions",
     "apis/rbac.authorization.k8s.io/v1": "roles rolebindings clusterroles clusterrolebindings",
-    "apis/kueue.x-k8s.io/v1beta2": "workloads",
+    "apis/kueue.x-k8s.io/v1beta2": "workloads localqueues clusterqueues resourceflavors workloadpriorityclasses",
 }
 _PREFIXES = {plural: prefix for prefix, plurals in _GROUPS.items() for plural in plurals.split()}
 

@@ -27,6 +27,10 @@ def pods(**spec):
     """In the order of their ranks."""
     for made in render(manifest(**spec)):
         made["metadata"]["uid"] = "job"
+        if made["kind"] == "TrainingRuntime":
+            (role,) = made["spec"]["template"]["spec"]["replicatedJobs"]
+            role["template"]["spec"]["template"]["spec"]["subdomain"] = made["metadata"]["name"]
+            made = role["template"] | {"kind": "Job"}
         if made["kind"] == "Job":
             template = made["spec"]["template"]
             for index in range(made["spec"]["completions"]):

@@ -135,10 +135,10 @@ class Run:
         return [attempt for attempt, _ in groupby(seen)]
 
     def jobs(self) -> list[Object]:
-        """PyTorchJobs, TFJobs and Jobs."""
-        return [
-            job for kind in ("pytorchjobs", "tfjobs", "jobs") for job in self.ns.list(kind, self._selector)
-        ]
+        """Those that the operator made, of any engine."""
+        kinds = ("pytorchjobs", "tfjobs", "trainjobs", "jobs")
+        jobs = (job for kind in kinds for job in self.ns.list(kind, self._selector))
+        return [job for job in jobs if "jobset.sigs.k8s.io/jobset-name" not in job["metadata"]["labels"]]
 
     def events(self) -> list[Object]:
         events = self.ns.list("events", fields=f"involvedObject.uid={self.uid}")

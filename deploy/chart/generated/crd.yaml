@@ -374,8 +374,10 @@ spec:
                 enum:
                 - TrainingOperator
                 - Job
+                - Trainer
                 type: string
-                description: '`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is installed.'
+                description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default: the first,
+                  if installed.'
               resources:
                 properties:
                   requests:
@@ -1254,8 +1256,10 @@ spec:
                       enum:
                       - TrainingOperator
                       - Job
+                      - Trainer
                       type: string
-                      description: '`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is installed.'
+                      description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default:
+                        the first, if installed.'
                     resources:
                       properties:
                         requests:
@@ -2033,7 +2037,7 @@ spec:
                     description: The job's API version.
                     type: string
                   kind:
-                    description: '`PyTorchJob`, `TFJob` or `Job`.'
+                    description: '`PyTorchJob`, `TFJob`, `TrainJob` or `Job`.'
                     type: string
                   name:
                     description: The job's name.

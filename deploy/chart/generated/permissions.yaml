@@ -55,6 +55,32 @@ namespaced:
   - create
   - delete
 - apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - create
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - workloads
@@ -122,6 +148,8 @@ cluster:
   resourceNames:
   - pytorchjobs.kubeflow.org
   - tfjobs.kubeflow.org
+  - trainjobs.trainer.kubeflow.org
+  - trainingruntimes.trainer.kubeflow.org
   - trainingschedules.trainingrun.dev
 lease:
 - apiGroups:

@@ -446,8 +446,10 @@ spec:
                         enum:
                         - TrainingOperator
                         - Job
+                        - Trainer
                         type: string
-                        description: '`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is installed.'
+                        description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default:
+                          the first, if installed.'
                       resources:
                         properties:
                           requests:
@@ -1341,9 +1343,10 @@ spec:
                               enum:
                               - TrainingOperator
                               - Job
+                              - Trainer
                               type: string
-                              description: '`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is
-                                installed.'
+                              description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`.
+                                Default: the first, if installed.'
                             resources:
                               properties:
                                 requests:

@@ -40,7 +40,7 @@ from trainingrun.api.pods import (
 from trainingrun.api.sweep import ParameterName, Sweep
 
 Framework = Literal["PyTorch", "TensorFlow"]
-EngineName = Literal["TrainingOperator", "Job"]
+EngineName = Literal["TrainingOperator", "Job", "Trainer"]
 IMAGE = r"^\S+$"
 PATTERN_HELP[IMAGE] = "an image's name has no spaces"
 
@@ -90,7 +90,7 @@ class Runtime(Model):
     """How it runs. An edit applies to the next attempt, and restarts a Pending or Failed run."""
 
     engine: EngineName | None = None
-    """`TrainingOperator` (Kubeflow) or `Job`. Default: Kubeflow where it is installed."""
+    """`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default: the first, if installed."""
     resources: Resources = Resources()
     """CPU and memory for each trainer."""
     shared_memory: Quantity | None = None

@@ -79,7 +79,7 @@ class JobReference(Record):
     api_version: str
     """The job's API version."""
     kind: str
-    """`PyTorchJob`, `TFJob` or `Job`."""
+    """`PyTorchJob`, `TFJob`, `TrainJob` or `Job`."""
     name: str
     """The job's name."""
     uid: str | None = None

@@ -163,7 +163,9 @@ class _Checks:
     def _engine(self) -> CheckResult:
         built_in = next(engine.name for engine in registry.ENGINES if engine.built_in)
         optional = {
-            engine.name: registry.kinds_of(engine) for engine in registry.ENGINES if not engine.built_in
+            engine.name: registry.kinds_of(engine)
+            for engine in registry.ENGINES
+            if not engine.built_in and engine not in registry.by_name_only()
         }
         served = {name: self._served(kinds) for name, kinds in optional.items()}
         if served.get(self._settings.get("engine", "")) == []:

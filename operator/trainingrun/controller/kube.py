@@ -5,7 +5,7 @@ import json
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,6 +17,7 @@ from trainingrun import __version__
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.engines import registry
+from trainingrun.engines.protocol import JobKind
 
 REQUEST_TIMEOUT = 20.0
 _TOKEN_REUSE = 30.0
@@ -46,8 +47,19 @@ NAMESPACES = Kind("v1", "Namespace", "namespaces")
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 DEFINITIONS = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 WORKLOADS = [Kind(f"kueue.x-k8s.io/{version}", "Workload", "workloads") for version in ("v1beta2", "v1beta1")]
-JOBS = {kind.name: Kind(kind.api_version, kind.name, kind.plural) for kind in registry.job_kinds()}
-CREATED = JOBS | {kind.name: kind for kind in (SERVICES, CONFIG_MAPS, RUNS)}
+
+
+def _by_name(kinds: Iterable[JobKind]) -> dict[str, Kind]:
+    return {kind.name: Kind(kind.api_version, kind.name, kind.plural) for kind in kinds}
+
+
+JOBS = _by_name(registry.job_kinds())
+PREREQUISITES = _by_name(registry.prerequisites())
+# What is created for a job, and goes with it.
+DEPENDENTS = _by_name(kind for engine in registry.ENGINES for kind in engine.also_creates) | {
+    kind.name: kind for kind in (SERVICES, CONFIG_MAPS)
+}
+CREATED = JOBS | PREREQUISITES | DEPENDENTS | {RUNS.name: RUNS}
 
 
 class ApiError(Exception):

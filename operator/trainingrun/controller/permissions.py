@@ -16,13 +16,18 @@ def _rule(group: str, resources: str, verbs: str) -> dict[str, Any]:
 def _job_rules(engine: Engine) -> Iterator[dict[str, Any]]:
     for group, kinds in groupby(registry.kinds_of(engine), key=lambda kind: kind.group):
         yield _rule(group, " ".join(kind.plural for kind in kinds), " ".join(engine.verbs))
+    if needed := engine.prerequisite:
+        yield _rule(needed.group, needed.plural, "list watch create delete")
+    for kind in engine.also_creates:
+        yield _rule(kind.group, kind.plural, "create")
 
 
 _JOB_CRDS = [
     f"{kind.plural}.{kind.group}"
     for engine in registry.ENGINES
     if not engine.built_in
-    for kind in registry.kinds_of(engine)
+    for kind in (*registry.kinds_of(engine), engine.prerequisite)
+    if kind
 ]
 
 # In each watched namespace.

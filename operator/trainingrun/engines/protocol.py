@@ -20,6 +20,9 @@ class JobKind:
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
+    def body(self, metadata: Obj, spec: Obj) -> Obj:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, "spec": spec}
+
 
 @dataclass(frozen=True)
 class Quirks:
@@ -33,6 +36,14 @@ class Quirks:
     may_use_several_jobs: bool = False
     # It retries a refused pod ever more slowly, but at once when the job is edited.
     retries_when_touched: bool = False
+    # Its pods belong to Jobs that it makes. It makes a deleted one again, and deletes the others when one fails.
+    makes_jobs: bool = False
+    # A failed job starts again if what the controller made for it is deleted, unless it is suspended.
+    restarts_failed_jobs: bool = False
+    # A job that is deleted in the foreground starts its pods once more.
+    restarts_deleted_jobs: bool = False
+    # The label by which it finds its pods, if it would take one that a queue is still stopping for a new one.
+    finds_pods_by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +76,10 @@ class Engine(Protocol):
     kinds: Mapping[Framework, JobKind]
     # What the operator must be allowed to do with those kinds.
     verbs: Sequence[str]
+    # An object of the job's name that must exist before the job and until it is gone, and so cannot belong to it.
+    prerequisite: JobKind | None = None
+    # Kinds besides Services and ConfigMaps that it renders, which go with the job.
+    also_creates: Sequence[JobKind] = ()
     # What it calls the main container of a pod.
     trainer_containers: Sequence[str]
     quirks: Quirks
@@ -77,6 +92,10 @@ class Engine(Protocol):
 
     def warnings(self, attempt: Attempt) -> Iterable[FieldError]:
         """What will probably go wrong on this engine alone."""
+
+    def outdated(self, refusal: str) -> str | None:
+        """The version that is needed, if the API server's words show that the installed one is older."""
+        return None
 
     def read_job(self, body: Obj) -> JobState: ...
 

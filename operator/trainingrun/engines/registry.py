@@ -6,13 +6,14 @@ from trainingrun.api.base import Obj
 from trainingrun.api.spec import Framework, Spec
 from trainingrun.engines.indexed_job import IndexedJob
 from trainingrun.engines.protocol import Engine, JobKind
+from trainingrun.engines.trainer import Trainer
 from trainingrun.engines.training_operator import TrainingOperator
 from trainingrun.expand.attempt import Attempt
 from trainingrun.expand.pod import inline, python_site
 from trainingrun.expand.validation.fields import check
 
 # In order of preference. One that follows a built-in engine is only ever chosen by name.
-ENGINES: tuple[Engine, ...] = (TrainingOperator(), IndexedJob())
+ENGINES: tuple[Engine, ...] = (TrainingOperator(), IndexedJob(), Trainer())
 
 
 def named(name: str) -> Engine:
@@ -37,6 +38,10 @@ def choose(spec: Spec, served: Container[str] | None = None) -> Engine:
     return next(each for each in ENGINES if served is None or is_installed(each, spec.framework, served))
 
 
+def by_name_only() -> tuple[Engine, ...]:
+    return ENGINES[[engine.built_in for engine in ENGINES].index(True) + 1 :]
+
+
 def alternative(engine: Engine) -> str:
     """The end of a sentence of advice, which offers an engine that needs no installing."""
     fallback = next(each for each in ENGINES if each.built_in)
@@ -51,6 +56,10 @@ def job_kinds() -> list[JobKind]:
     return [kind for engine in ENGINES for kind in kinds_of(engine)]
 
 
+def prerequisites() -> dict[JobKind, Engine]:
+    return {engine.prerequisite: engine for engine in ENGINES if engine.prerequisite}
+
+
 def is_job_kind(kind: str) -> bool:
     return any(each.name == kind for engine in ENGINES for each in engine.kinds.values())
 
@@ -61,7 +70,8 @@ def trainer_containers() -> list[str]:
 
 
 def pod_index(metadata: Obj) -> str | None:
-    return next(filter(None, (engine.pod_index(metadata) for engine in ENGINES)), None)
+    """Last engine first, because one can build on another's jobs."""
+    return next(filter(None, (engine.pod_index(metadata) for engine in reversed(ENGINES))), None)
 
 
 def expand(attempt: Attempt) -> list[Obj]:

@@ -26,6 +26,11 @@ _KINDS: Mapping[Framework, JobKind] = {
 _APPENDED = ("RANK", "PET_NODE_RANK")
 _RANKS = (*_APPENDED, "NODE_RANK")
 
+# What we render and earlier CRDs lack.
+_LATER_FIELD = re.compile(
+    r'unknown field "spec\.(nprocPerNode|runPolicy\.suspend'
+    r'|[^"]*\.(initContainers\[\d+\]\.restartPolicy|resources\.claims|resourceClaims[^"]*))"'
+)
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]{0,253})\)")
 # What `env` does, for images that hold Python and little else.
 _SET_AND_RUN = (
@@ -42,13 +47,15 @@ class TrainingOperator(Engine):
     kinds = _KINDS
     verbs = ("get", "list", "watch", "create", "patch", "delete")
     trainer_containers = ("pytorch", "tensorflow")
-    quirks = Quirks(replaces_lost_pods=True, retries_when_touched=True)
+    quirks = Quirks(
+        replaces_lost_pods=True, retries_when_touched=True, finds_pods_by="training.kubeflow.org/job-name"
+    )
 
     def render(self, attempt: Attempt) -> list[Obj]:
         spec = attempt.spec
         pytorch = spec.framework == "PyTorch"
         index = from_field(INDEX, f"metadata.labels['{INDEX_LABEL}']")
-        roles = {
+        roles: Obj = {
             "PS" if replica.role == "ps" else replica.role.title(): {
                 "replicas": replica.count,
                 "restartPolicy": "Never",
@@ -56,6 +63,8 @@ class TrainingOperator(Engine):
             }
             for replica in replicas(spec)
         }
+        for role in roles.values():
+            del role["template"]["spec"]["restartPolicy"]  # Kubeflow sets the role's, and warns of a second
         if pytorch:
             _add_variables(roles, spec, attempt.job_name)
         # Kubeflow's own clean-up would cut off workers and evaluators the moment the leader exits.
@@ -71,9 +80,7 @@ class TrainingOperator(Engine):
             if pytorch
             else {"tfReplicaSpecs": roles}
         )
-        kind = self.kinds[spec.framework]
-        job = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
-        return [job | {"spec": {"runPolicy": policy} | body}]
+        return [self.kinds[spec.framework].body(metadata, {"runPolicy": policy} | body)]
 
     def leader(self, attempt: Attempt) -> str:
         return f"{replicas(attempt.spec)[0].role}-0"
@@ -89,6 +96,9 @@ class TrainingOperator(Engine):
                 ("spec", "engine"),
                 "under Kubeflow, workers get NODE_RANK and $(RANK) in env only if command is set; set engine: Job",
             )
+
+    def outdated(self, refusal: str) -> str | None:
+        return "v1.9" if _LATER_FIELD.search(refusal) else None
 
     def read_job(self, body: Obj) -> JobState:
         policy = (body.get("spec") or {}).get("runPolicy") or {}

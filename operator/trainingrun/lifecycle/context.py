@@ -20,6 +20,7 @@ from trainingrun.api.status import (
 )
 from trainingrun.engines import registry
 from trainingrun.engines.protocol import Engine
+from trainingrun.lifecycle.observed.job import Job
 from trainingrun.lifecycle.observed.run import Run
 from trainingrun.lifecycle.observed.state import LifecycleSettings, ObservedState
 from trainingrun.lifecycle.plan import Action, AsyncTask, Event, Plan, Tracked
@@ -89,6 +90,12 @@ class ReconcileContext:
     def engine(self) -> Engine:
         """The latest attempt's, which an edit of the spec does not change."""
         return registry.for_kind(self.job_ref.kind)
+
+    @property
+    def attempt_jobs(self) -> list[Job]:
+        """The latest attempt's, with those that its engine made."""
+        jobs = (*self.observed.jobs, *self.observed.inner_jobs)
+        return [job for job in jobs if job.attempt == self.status.attempt]
 
     @property
     def live(self) -> bool:

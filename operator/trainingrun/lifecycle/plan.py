@@ -46,6 +46,13 @@ class TouchJob:
 
 
 @dataclass(frozen=True)
+class SuspendJob:
+    """For an engine with the quirk `restarts_failed_jobs`."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
 class WriteReceipt:
     text: str
 
@@ -81,6 +88,7 @@ Action = (
     | DeleteJob
     | DeletePod
     | TouchJob
+    | SuspendJob
     | WriteReceipt
     | ApplyChild
     | AdoptChild

@@ -14,7 +14,7 @@ from trainingrun.cli import parameter_values
 from trainingrun.errors import TrainingRunError
 from trainingrun.expand.offline import render
 
-ENGINES = ["TrainingOperator", "Job"]
+ENGINES = ["TrainingOperator", "Job", "Trainer"]
 STORAGE = {"uri": "s3://bucket"}
 
 

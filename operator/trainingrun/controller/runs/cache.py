@@ -19,7 +19,7 @@ from trainingrun.controller.clock import Clock, system_clock
 from trainingrun.controller.object_cache import AfterList, Key, ObjectCache, resource_version
 from trainingrun.controller.runs.run_cache import RunCache
 from trainingrun.expand.attempt import run_label
-from trainingrun.lifecycle.diagnosis.pending import REFUSALS, SET_UP_FAILURES
+from trainingrun.lifecycle.diagnosis.pending import NAMESAKE_REFUSAL, REFUSALS, SET_UP_FAILURES
 from trainingrun.lifecycle.observed.job import Job, job_from_json
 from trainingrun.lifecycle.observed.pod import Pod, moment, pod_from_json, remember
 from trainingrun.lifecycle.observed.run import Run
@@ -55,7 +55,7 @@ class Cache:
     also_wakes: list[ObjectCache] = field(default_factory=list)
     _children: dict[str, _Child] = field(default_factory=dict)
     _children_of: dict[Key, list[str]] = field(default_factory=lambda: defaultdict(list))
-    # By the subject's UID, then by the Event's.
+    # By the subject's UID, or its namespace and name if it is not watched; then by the Event's.
     _warnings: dict[str, dict[str, WarningEvent]] = field(default_factory=dict)
     # By namespace: the ConfigMap's UID, and what it says.
     _defaults: dict[str, tuple[str, Obj | InvalidSpec]] = field(default_factory=dict)
@@ -125,11 +125,26 @@ class Cache:
 
     def children(self, key: Key) -> tuple[list[Job], list[Pod], list[WarningEvent]]:
         known = (self._children[uid] for uid in self._children_of.get(key, ()))
-        values = [each.value for each in known if each.owned]
+        values = [each.value for each in known if each.owned and each.value]
+        jobs = [value for value in values if isinstance(value, Job)]
+        events = [
+            replace(event, subject_uid=job.uid)
+            for job in jobs
+            for event in self._warnings.get(f"{key[0]}/{job.name}", {}).values()
+        ]
+        for subject in (*values, *self.inner_jobs(key, jobs)):
+            events += self._warnings.get(subject.uid, {}).values()
+        return jobs, [value for value in values if isinstance(value, Pod)], events
+
+    def jobs_of_any_owner(self, key: Key) -> list[Job]:
+        values = (self._children[uid].value for uid in self._children_of.get(key, ()))
+        return [value for value in values if isinstance(value, Job)]
+
+    def inner_jobs(self, key: Key, jobs: Sequence[Job]) -> list[Job]:
+        """Those that an engine made for the run's own `jobs`, and named after them."""
+        prefixes = tuple(f"{job.name}-" for job in jobs if job.engine.quirks.makes_jobs)
         return (
-            [value for value in values if isinstance(value, Job)],
-            [value for value in values if isinstance(value, Pod)],
-            [each for value in values if value for each in self._warnings.get(value.uid, {}).values()],
+            [job for job in self.jobs_of_any_owner(key) if job.name.startswith(prefixes)] if prefixes else []
         )
 
     def labelled(self, asker: Key, former_uid: str) -> list[Job | Pod]:
@@ -169,6 +184,8 @@ class Cache:
             return
         uid = subject.get("uid", "")
         child = self._children.get(uid)
+        if body["reason"] == NAMESAKE_REFUSAL:
+            uid, child = f"{subject['namespace']}/{subject['name']}", self._named(subject)
         if deleted:
             # Events expire after an hour, while what they report may last.
             if child is None:
@@ -181,6 +198,12 @@ class Cache:
             del known[min(known, key=lambda event: known[event].time)]
         if child:
             self.wake(child.key)
+
+    def _named(self, subject: Obj) -> _Child | None:
+        place = subject["namespace"], subject["name"]
+        return next(
+            (c for c in self._children.values() if c.value and (c.key[0], c.value.name) == place), None
+        )
 
     def put_defaults(self, body: Obj, deleted: bool = False) -> None:
         namespace, source = body["metadata"]["namespace"], f"ConfigMap {names.DEFAULTS_CONFIG_MAP}: spec"

@@ -9,12 +9,12 @@ from trainingrun.api.base import Obj
 from trainingrun.controller.clock import Clock, system_clock, timestamp
 from trainingrun.controller.events import EventSender
 from trainingrun.controller.kube import (
-    CONFIG_MAPS,
     CREATED,
+    DEPENDENTS,
     JOBS,
     PODS,
+    PREREQUISITES,
     RUNS,
-    SERVICES,
     ApiError,
     Kube,
 )
@@ -32,6 +32,7 @@ from trainingrun.lifecycle.plan import (
     DeletePod,
     Event,
     SetFinalizer,
+    SuspendJob,
     TouchJob,
     WriteReceipt,
 )
@@ -66,18 +67,17 @@ class Executor:
                 if refusal and refusal.retry_after:
                     raise refusal  # so that the worker pauses
             case DeleteJob(job):
-                await self._delete(JOBS[job.kind].path(run.namespace, job.name), job.uid)
+                await self.delete(JOBS[job.kind].path(run.namespace, job.name), job.uid)
             case DeletePod(pod, force):
-                await self._delete(PODS.path(run.namespace, pod.name), pod.uid, force)
+                await self.delete(PODS.path(run.namespace, pod.name), pod.uid, force)
             case TouchJob(job):
                 now = self.clock()
                 if now - self._touched.setdefault(key, now) > _TOUCH_INTERVAL:
                     self._touched[key] = now
                     patch: Obj = {"metadata": {"annotations": {names.ANNOTATION_NUDGE: timestamp(now)}}}
-                    with contextlib.suppress(ApiError):
-                        await self.kube.call(
-                            "PATCH", JOBS[job.kind].path(run.namespace, job.name), body=patch
-                        )
+                    await self._patch(JOBS[job.kind].path(run.namespace, job.name), patch)
+            case SuspendJob(job):
+                await self._patch(JOBS[job.kind].path(run.namespace, job.name), {"spec": {"suspend": True}})
             case WriteReceipt(text):
                 patch = {"metadata": {"uid": run.uid, "annotations": {names.ANNOTATION_RECEIPT: text}}}
                 try:
@@ -102,9 +102,14 @@ class Executor:
             case AdoptChild(name, uid):
                 await self._adopt(run, name, uid)
             case DeleteChild(name, uid):
-                await self._delete(RUNS.path(run.namespace, name), uid)
+                await self.delete(RUNS.path(run.namespace, name), uid)
             case SetFinalizer(present):
                 await self._set_finalizer(run, present)
+
+    async def _patch(self, path: str, patch: Obj) -> None:
+        """For a precaution, whose failure must not hold up the run."""
+        with contextlib.suppress(ApiError):
+            await self.kube.call("PATCH", path, body=patch)
 
     async def _apply_child(self, run: Run, body: Obj, uid: str | None) -> Obj:
         if uid is None:
@@ -154,6 +159,9 @@ class Executor:
         first = None
         try:
             for body in objects:
+                if body["kind"] in PREREQUISITES:
+                    await self._create_one(run, body, None)
+            for body in (each for each in objects if each["kind"] not in PREREQUISITES):
                 is_job = body["kind"] in JOBS
                 made = await self._create_one(run, body, owner if is_job or first is None else first)
                 if made and is_job:
@@ -165,15 +173,16 @@ class Executor:
             return error
         return None
 
-    async def _create_one(self, run: Run, body: Obj, owner: Obj) -> Obj | None:
+    async def _create_one(self, run: Run, body: Obj, owner: Obj | None) -> Obj | None:
         kind, name = CREATED[body["kind"]], body["metadata"]["name"]
-        body = body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}}
+        if owner:
+            body = body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}}
         try:
             return await self.kube.call("POST", kind.path(run.namespace), {"fieldValidation": "Strict"}, body)
         except ApiError as error:
             if error.code != 409 or "already exists" not in error.message:
                 raise
-            if kind in (SERVICES, CONFIG_MAPS):
+            if kind.name in DEPENDENTS | PREREQUISITES:
                 return None
             found = await self.kube.find(kind.path(run.namespace, name))
             owners = found["metadata"].get("ownerReferences") or () if found else ()
@@ -181,7 +190,7 @@ class Executor:
                 raise ApiError(409, f"{kind.name} {name} exists and is not this run's; delete it") from error
             return found
 
-    async def _delete(self, path: str, uid: str, force: bool = False) -> None:
+    async def delete(self, path: str, uid: str, force: bool = False) -> None:
         options: Obj = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
             await self.kube.call("DELETE", path, body=options | ({"gracePeriodSeconds": 0} if force else {}))

@@ -14,6 +14,7 @@ from trainingrun.controller.kube import JOBS, PODS, RUNS, ApiError, Kube, items
 from trainingrun.controller.object_cache import Key, key_of
 from trainingrun.controller.runs.cache import Cache
 from trainingrun.controller.runs.executor import Executor
+from trainingrun.controller.runs.leftovers import Leftovers
 from trainingrun.controller.runs.mlflow import MlflowAdapter
 from trainingrun.controller.status_writer import StatusWriter
 from trainingrun.lifecycle.backup import receipt
@@ -43,6 +44,7 @@ class Reconciler:
 
     def __post_init__(self) -> None:
         self._status = StatusWriter(self.kube, RUNS, self.cache.runs)
+        self.leftovers = Leftovers(self.executor)
 
     async def reconcile(self, key: Key) -> float | None:
         try:
@@ -55,6 +57,7 @@ class Reconciler:
             return None
         if decided is None:
             await self._forget(key)
+            await self.leftovers.remove(key, None)
             return None
         body, run, plan = decided
         if plan.status != run.status and not await self._status.write(body, plan.status.to_json()):
@@ -77,6 +80,7 @@ class Reconciler:
                     raise
                 log.warning("%s/%s: its receipt was refused: %s", run.namespace, run.name, error.message)
         await self.mlflow.follow(key, plan.follow)
+        await self.leftovers.remove(key, plan.status.job.name if live and plan.status.job else None)
         return None if plan.wake_after is None else plan.wake_after.total_seconds()
 
     def _decide(self, key: Key, fresh: bool) -> tuple[Obj, Run, Plan] | None:
@@ -89,6 +93,7 @@ class Reconciler:
         reading, quiet = self.mlflow.reading(key, run.status.attempt)
         observed = ObservedState(
             jobs=jobs,
+            inner_jobs=self.cache.inner_jobs(key, jobs),
             pods=pods,
             fresh=fresh,
             warning_events=warning_events,

@@ -1,7 +1,8 @@
 """The TrainingRun controller's parts, wired together."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from trainingrun.api.spec import Spec
 from trainingrun.controller.async_tasks import AsyncTasks
 from trainingrun.controller.health import Health
 from trainingrun.controller.informer import Informer
-from trainingrun.controller.kube import CONFIG_MAPS, EVENTS, JOBS, PODS, RUNS
+from trainingrun.controller.kube import CONFIG_MAPS, EVENTS, JOBS, PODS, PREREQUISITES, RUNS, ApiError, Kind
 from trainingrun.controller.manager import Controller, Manager
 from trainingrun.controller.runs.cache import Cache
 from trainingrun.controller.runs.clusters import Clusters
@@ -23,8 +24,11 @@ from trainingrun.controller.runs.notifier import Notifier
 from trainingrun.controller.runs.reconcile import Reconciler
 from trainingrun.controller.settings import Config
 from trainingrun.controller.workqueue import WorkQueue
+from trainingrun.engines import registry
 from trainingrun.expand.attempt import OperatorConfig
 from trainingrun.lifecycle.observed.state import LifecycleSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +73,9 @@ def run_controller(manager: Manager, config: Config, cluster_id: str, health: He
         cache.runs,
         queue,
         reconciler.reconcile,
-        informers=[each for namespace in manager.scopes for each in _informers(manager, cache, namespace)],
+        informers=[
+            each for namespace in manager.scopes for each in _informers(manager, reconciler, namespace)
+        ],
         cache=cache,
         settings=settings,
         lifespan=lifespan,
@@ -81,15 +87,23 @@ def run_controller(manager: Manager, config: Config, cluster_id: str, health: He
     )
 
 
-def _informers(manager: Manager, cache: Cache, namespace: str | None) -> Iterator[Informer]:
+def _informers(manager: Manager, reconciler: Reconciler, namespace: str | None) -> Iterator[Informer]:
+    cache, ours = reconciler.cache, {"labelSelector": names.LABEL_UID}
     informer = partial(Informer, kube=manager.kube, namespace=namespace, timeout=manager.watch_timeout)
+    # An engine that no run gets by default must not stop the others for want of rights.
+    optional = {kind.name for engine in registry.by_name_only() for kind in registry.kinds_of(engine)}
     for kind in (PODS, *JOBS.values()):
         yield informer(
             kind=kind,
-            selector={"labelSelector": names.LABEL_UID},
+            selector=ours,
             changed=cache.put_child,
             before_list=partial(cache.before_list, kind.name, namespace),
             on_served=partial(cache.set_served, kind.name),
+            on_unavailable=_log_refusal(kind) if kind.name in optional else None,
+        )
+    for kind in PREREQUISITES.values():
+        yield informer(
+            kind=kind, selector=ours, changed=reconciler.leftovers.put, on_unavailable=_log_refusal(kind)
         )
     yield informer(kind=EVENTS, selector={"fieldSelector": "type=Warning"}, changed=cache.put_event)
     yield informer(
@@ -98,6 +112,18 @@ def _informers(manager: Manager, cache: Cache, namespace: str | None) -> Iterato
         changed=cache.put_defaults,
         before_list=partial(cache.before_defaults_list, namespace),
     )
+
+
+def _log_refusal(kind: Kind) -> Callable[[ApiError], None]:
+    logged = False
+
+    def unavailable(error: ApiError) -> None:
+        nonlocal logged
+        if error.code != 404 and not logged:
+            logged = True
+            log.warning("Going on without %s, which cannot be watched: %s", kind.plural, error)
+
+    return unavailable
 
 
 def _is_live(cache: Cache, config: Config, namespace: str, uid: str, attempt: int) -> bool:

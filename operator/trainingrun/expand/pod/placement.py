@@ -11,6 +11,7 @@ from trainingrun.expand.gpus import GpuRequest
 
 VOLCANO = "volcano"
 KAI = "kai-scheduler"
+VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 
 
 def gpu_request(attempt: Attempt, replica: Replica) -> GpuRequest | None:
@@ -50,7 +51,7 @@ def place(template: Obj, attempt: Attempt, replica: Replica) -> None:
     if placement.queue_name and chosen == KAI:
         metadata["labels"]["kai.scheduler/queue"] = placement.queue_name
     if placement.queue_name and chosen == VOLCANO:
-        metadata["annotations"]["scheduling.volcano.sh/queue-name"] = placement.queue_name
+        metadata["annotations"][VOLCANO_QUEUE] = placement.queue_name
     if colocate := placement.colocate:
         group = {names.LABEL_COLOCATE: colocate.group or attempt.uid}
         metadata["labels"] |= group

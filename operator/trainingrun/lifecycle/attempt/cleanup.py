@@ -6,7 +6,7 @@ from trainingrun.api.base import duration
 from trainingrun.api.status import Reason
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.observed.pod import Pod
-from trainingrun.lifecycle.plan import Action, DeleteJob, DeletePod
+from trainingrun.lifecycle.plan import Action, DeleteJob, DeletePod, SuspendJob
 
 # How long an engine gets to notice that a job has ended, after which it replaces no pod.
 _ENGINE_PATIENCE = timedelta(minutes=1)
@@ -60,6 +60,7 @@ def tidy_up(ctx: ReconcileContext) -> None:
     _delete(ctx, status.attempt - 1 if keep else status.attempt)
     if keep and outcome:
         _stop_survivors(ctx, outcome.reason == Reason.COMPLETED)
+        _prevent_restart(ctx)
     if (limit := ctx.settings.force_delete_after) is not None:
         for pod in ctx.observed.pods:
             spared = pod.gone or pod.forced or (ctx.live and pod.attempt == status.attempt)
@@ -92,6 +93,22 @@ def _stop_survivors(ctx: ReconcileContext, succeeded: bool) -> None:
     # A job that has not ended could still start pods, say when a quota is raised.
     if replaces and ctx.passed(ctx.current.outcome.time + _ENGINE_PATIENCE):
         _delete(ctx, ctx.status.attempt)
+
+
+def _prevent_restart(ctx: ReconcileContext) -> None:
+    """The job is kept for its pods' logs, but not if it could train again or hold a place in a queue."""
+    assert ctx.current.outcome is not None
+    ended, attempt = ctx.current.outcome.time, ctx.status.attempt
+    for job in (each for each in ctx.observed.jobs if each.attempt == attempt and not each.deleting):
+        restarts = job.engine.quirks.restarts_failed_jobs
+        if job.state.finished:
+            if restarts and job.state.failure and not job.state.suspended:
+                _do(ctx, SuspendJob(job))
+        elif job.state.suspended or (
+            restarts
+            and not any(p.attempt == attempt and p.created <= ended and not p.gone for p in ctx.observed.pods)
+        ):
+            _delete(ctx, attempt)
 
 
 def _delete(ctx: ReconcileContext, up_to: int) -> None:

@@ -20,7 +20,7 @@ def set_aside(pods: Sequence[Pod]) -> tuple[list[Pod], list[Pod]]:
     """The pods to judge, and their duplicates."""
     places: dict[tuple[str | None, str], list[Pod]] = defaultdict(list)
     for pod in pods:
-        places[pod.job, pod.index].append(pod)
+        places[pod.job_uid or pod.job, pod.index].append(pod)
     ranked = [sorted(rivals, key=_claim, reverse=True) for rivals in places.values()]
     return [rivals[0] for rivals in ranked], [pod for rivals in ranked for pod in rivals[1:]]
 

@@ -37,9 +37,10 @@ def job_ended(ctx: ReconcileContext, attempt: LiveAttempt) -> Verdict | None:
 
 def ended_pod_missing(ctx: ReconcileContext, attempt: LiveAttempt) -> Verdict | None:
     """An evicted pod that exits with 0 is a success to its Job, which leaves the others waiting for it."""
-    for job in ctx.observed.jobs if _active_job(attempt) else ():
-        known = {pod.index for pod in ctx.observed.pods if pod.job == job.name}
-        if job.attempt == ctx.status.attempt and not job.state.ended_indexes() <= known:
+    for job in ctx.attempt_jobs if _active_job(attempt) else ():
+        alone = job.state.completions == 1
+        known = {"0" if alone else pod.index for pod in ctx.observed.pods if pod.job == job.name}
+        if not job.state.ended_indexes() <= known:
             return Verdict(Reason.DISRUPTED, f"A pod of {job.kind} {job.name} ended and was deleted unseen.")
     return None
 

@@ -135,7 +135,8 @@ def _record_job(ctx: ReconcileContext, job: Job, pods: Sequence[Pod]) -> None:
 
 def _accept_either_duplicate(ctx: ReconcileContext, attempt: LiveAttempt) -> None:
     """The engine may keep either of two pods, so another UID does not show a replacement."""
-    if attempt.job and ctx.engine.quirks.may_duplicate_pods and len(attempt.pods) == ctx.current.pods:
+    quirks, whole = ctx.engine.quirks, len(attempt.pods) == ctx.current.pods
+    if attempt.job and whole and quirks.may_duplicate_pods and not quirks.makes_jobs:
         ctx.update_attempt(pods_digest=ctx.current.pods_digest and attempt.pods_digest)
 
 

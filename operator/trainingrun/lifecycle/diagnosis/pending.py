@@ -15,7 +15,15 @@ from trainingrun.lifecycle.observed.pod import Container, Pod
 from trainingrun.lifecycle.observed.state import Creation, WarningEvent
 from trainingrun.lifecycle.plan import FindWorkload, TouchJob
 
-REFUSALS = ("FailedCreate", "FailedCreatePod", "FailedCreateService")
+# This one is said of an object that has the job's name but is not watched.
+NAMESAKE_REFUSAL = "JobCreationFailed"
+REFUSALS = (
+    "FailedCreate",
+    "FailedCreatePod",
+    "FailedCreateService",
+    "TrainJobResourcesCreationFailed",
+    NAMESAKE_REFUSAL,
+)
 SET_UP_FAILURES = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 
 _PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -56,7 +64,7 @@ def diagnose(ctx: ReconcileContext, job: Job, pods: Sequence[Pod]) -> Diagnosis:
 
 
 def _refusal(ctx: ReconcileContext) -> WarningEvent | None:
-    jobs = {job.uid for job in ctx.observed.jobs if job.attempt == ctx.status.attempt}
+    jobs = {job.uid for job in ctx.attempt_jobs}
     ours = [
         each for each in ctx.observed.warning_events if each.subject_uid in jobs and each.reason in REFUSALS
     ]
@@ -88,6 +96,12 @@ def _refused(said: str) -> Diagnosis:
 def explain_refusal(ctx: ReconcileContext, creation: Creation) -> Diagnosis:
     """Why the job, or something that it needs, could not be created."""
     kind, said = ctx.job_ref.kind, one_line(creation.message, 700).rstrip(".")
+    if version := ctx.engine.outdated(creation.message):
+        return Diagnosis(
+            Reason.ENGINE_UNAVAILABLE,
+            f"This cluster's {kind} CRD is older than {version}: {said}. "
+            f"Upgrade {ctx.engine.controller} to {version} or later{registry.alternative(ctx.engine)}.",
+        )
     if creation.refused in (400, 413, 422):
         return Diagnosis(
             Reason.INVALID_SPEC,

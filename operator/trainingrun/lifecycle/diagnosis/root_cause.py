@@ -26,7 +26,7 @@ def find(
     ctx: ReconcileContext, troubled: Sequence[Pod], pods: Sequence[Pod], duplicates: Sequence[Pod]
 ) -> Verdict | None:
     """None while the evidence is still coming in."""
-    suspects = sorted(troubled, key=lambda pod: (_when(pod, ctx.now), pod.name))[:_MAX_LOGS]
+    suspects = sorted(troubled, key=lambda pod: (_order(ctx, pod, pods), pod.name))[:_MAX_LOGS]
     if _interrupted(suspects[0]):
         return _disruption(suspects[0])
     logs = {pod.uid: _log(ctx, pod) for pod in suspects}
@@ -64,6 +64,15 @@ def _interrupted(pod: Pod) -> bool:
         pod.trained and bool(pod.evicted or pod.deleted) and not (pod.sync and pod.sync.report.get("message"))
     )
     return pod.disrupted or cut_short
+
+
+def _order(ctx: ReconcileContext, pod: Pod, pods: Sequence[Pod]) -> datetime:
+    """An engine that deletes the other Jobs when one fails can do so within the same second."""
+    if ctx.engine.quirks.makes_jobs and pod.disrupted and pod.deleted and not pod.evicted:
+        failed = (each for each in pods if each.broken and not each.disrupted and each.job != pod.job)
+        if any(_when(each, ctx.now) <= pod.deleted for each in failed):
+            return pod.deleted + timedelta(seconds=0.5)
+    return _when(pod, ctx.now)
 
 
 def _when(pod: Pod, now: datetime) -> datetime:

@@ -23,4 +23,7 @@ class LiveAttempt:
 
     @property
     def pods_digest(self) -> str:
+        if self.job and self.job.engine.quirks.makes_jobs:
+            # Such a pod is replaced only with its Job, and may have a duplicate.
+            return digest(sorted(f"{pod.job_uid}/{pod.index}" for pod in self.pods), 8)
         return digest(sorted(pod.uid for pod in self.pods), 8)

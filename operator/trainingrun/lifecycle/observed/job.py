@@ -21,6 +21,8 @@ class Job:
     state: JobState
     queue: str | None = None
     deleting: bool = False
+    # It is being deleted, and stays until its dependents are gone.
+    in_foreground: bool = False
 
     @property
     def engine(self) -> Engine:
@@ -40,4 +42,5 @@ def job_from_json(body: Obj) -> Job:
         state=registry.for_kind(body["kind"]).read_job(body),
         queue=labels.get(names.LABEL_QUEUE),
         deleting="deletionTimestamp" in metadata,
+        in_foreground="foregroundDeletion" in (metadata.get("finalizers") or ()),
     )

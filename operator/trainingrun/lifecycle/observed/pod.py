@@ -66,6 +66,7 @@ class Pod:
     grace: int = 30
     # The job that made it, if any. Anyone can copy a pod with its labels, say to debug it.
     job: str | None = None
+    job_uid: str | None = None
     admitted: datetime | None = None
     # Why it is not scheduled.
     unscheduled: Cause | None = None
@@ -198,6 +199,9 @@ def pod_from_json(body: Obj) -> Pod:
     by_kubelet = Cause(status["reason"], status.get("message", "")) if status.get("reason") else None
     grace = metadata.get("deletionGracePeriodSeconds")
     deadline = moment(metadata.get("deletionTimestamp"))
+    owner: Obj = next(
+        (o for o in metadata.get("ownerReferences") or () if registry.is_job_kind(o["kind"])), {}
+    )
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -211,10 +215,8 @@ def pod_from_json(body: Obj) -> Pod:
         node=spec.get("nodeName"),
         gpus=number(annotations.get(names.ANNOTATION_GPUS)),
         grace=spec.get("terminationGracePeriodSeconds", 30),
-        job=next(
-            (o["name"] for o in metadata.get("ownerReferences") or () if registry.is_job_kind(o["kind"])),
-            None,
-        ),
+        job=owner.get("name"),
+        job_uid=owner.get("uid"),
         admitted=moment(status.get("startTime")),
         unscheduled=conditions.get(("PodScheduled", "False")),
         evicted=by_kubelet or conditions.get(("DisruptionTarget", "True")),

@@ -52,6 +52,8 @@ class LifecycleSettings:
 @dataclass(frozen=True)
 class ObservedState:
     jobs: Sequence[Job] = ()
+    # Those that an engine made for them.
+    inner_jobs: Sequence[Job] = ()
     pods: Sequence[Pod] = ()
     # The run, its jobs and its pods were read from the API server just now, not from a cache.
     fresh: bool = False
