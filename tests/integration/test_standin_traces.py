@@ -242,3 +242,18 @@ async def test_a_namespace_can_name_the_workers_init_image(api: Kube, stand_in: 
     await stage.settle()
     [init] = stage.kube.get("pods", "j-worker-0")["spec"]["initContainers"]
     assert (init["name"], init["image"]) == ("init-pytorch", "127.0.0.1:1/x")
+
+
+@pytest.mark.fault("G12")
+@pytest.mark.parametrize("in_template", [True, False])
+async def test_a_restart_policy_in_the_pod_template_draws_a_warning(
+    api: Kube, stand_in: StandIn, in_template: bool
+) -> None:
+    job = two_node_job()
+    if in_template:
+        job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["restartPolicy"] = "Never"
+    stage = Stage(api, stand_in, job)
+    stage.act("create")
+    await stage.settle()
+    warnings = [reason for kind, reason, _ in stage.new_events() if kind == "Warning"]
+    assert warnings == ["SetPodTemplateRestartPolicy"] * in_template

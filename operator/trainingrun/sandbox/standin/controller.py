@@ -1,21 +1,22 @@
 """The stand-in's reconcile loop. Every pass reads live, so it needs no cache and no expectations."""
 
 import asyncio
-import logging
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trainingrun.sandbox.kube import EventRecorder, Object, SandboxApiError, SandboxKube, core
 from trainingrun.sandbox.standin.replicas import API_VERSION, KINDS, LABEL, PYTORCH, KubeflowJob, WorkerInit
 from trainingrun.sandbox.standin.status import Event, JobStatus, pod_events
+from trainingrun.sandbox.standin.work_queue import WorkQueue
 
 # On a job or its namespace; the real controller has only flags for these.
 INIT_IMAGE_ANNOTATION = "standin.trainingrun.dev/init-image"
 INIT_COMMAND_ANNOTATION = "standin.trainingrun.dev/init-command"
-WORKERS = 4
-
-log = logging.getLogger(__name__)
+_RESTART_POLICY_WARNING = (
+    "Warning",
+    "SetPodTemplateRestartPolicy",
+    "Restart policy in pod template will be overwritten by restart policy in replica spec",
+)
 
 
 class JobKey(NamedTuple):
@@ -41,50 +42,24 @@ class StandIn:
         self._kube = kube
         self._init = init
         self._memories: dict[JobKey, _Memory] = {}
-        self._queue: asyncio.Queue[JobKey] = asyncio.Queue()
-        self._wanted: set[JobKey] = set()
-        self._busy: set[JobKey] = set()
-        self._failures: Counter[JobKey] = Counter()
+        self._queue = WorkQueue(self.reconcile)
 
     async def run(self) -> None:
         def job_changed(job: Object, _gone: bool) -> None:
-            self._want(JobKey(job["kind"], job["metadata"]["namespace"], job["metadata"]["name"]))
+            self._queue.add(JobKey(job["kind"], job["metadata"]["namespace"], job["metadata"]["name"]))
 
         def child_changed(child: Object, _gone: bool) -> None:
             for owner in child["metadata"].get("ownerReferences", []):
                 if owner["kind"] in KINDS:
-                    self._want(JobKey(owner["kind"], child["metadata"]["namespace"], owner["name"]))
+                    self._queue.add(JobKey(owner["kind"], child["metadata"]["namespace"], owner["name"]))
 
         watch = self._kube.watch
         await asyncio.gather(
             *(watch(f"/apis/{API_VERSION}/{kind.plural}", job_changed) for kind in KINDS.values()),
             watch("/api/v1/pods", child_changed, labelSelector=f"{LABEL}operator-name"),
             watch("/api/v1/services", child_changed, labelSelector=f"{LABEL}operator-name"),
-            *(self._work() for _ in range(WORKERS)),
+            self._queue.run(),
         )
-
-    def _want(self, key: JobKey) -> None:
-        if key not in self._wanted and key not in self._busy:
-            self._queue.put_nowait(key)
-        self._wanted.add(key)
-
-    async def _work(self) -> None:
-        while True:
-            key = await self._queue.get()
-            self._wanted.discard(key)
-            self._busy.add(key)
-            try:
-                await self.reconcile(key)
-                del self._failures[key]
-            except Exception as error:
-                log.warning("%s: %s", key.path, error, exc_info=not isinstance(error, SandboxApiError))
-                # The real back-off, so that lifting a quota does not wake a job here either.
-                delay = min(0.005 * 2 ** min(self._failures[key], 20), 1000)
-                self._failures[key] += 1
-                asyncio.get_running_loop().call_later(delay, self._want, key)
-            self._busy.discard(key)
-            if key in self._wanted:
-                self._queue.put_nowait(key)
 
     async def reconcile(self, key: JobKey) -> None:
         """Make one pass. A refused pod or Service raises ApiError, and so no status is written."""
@@ -135,6 +110,8 @@ class StandIn:
                         memory.reported.add(event)
                         await memory.recorder.record(*event)
                 else:
+                    if job.roles[role]["template"]["spec"].get("restartPolicy"):
+                        await memory.recorder.record(*_RESTART_POLICY_WARNING)
                     pod = job.pod(role, index, await self._worker_init(job))
                     await self._create(job, "Pod", pod, memory.recorder)
             for index, name in names.items():
