@@ -62,3 +62,16 @@ def test_a_jobs_pods_agree_on_a_port_that_no_other_job_has() -> None:
     )
     for each in pods:
         network.leave(each)
+
+
+def test_a_jobsets_pods_agree_on_each_others_addresses() -> None:
+    network = Network()
+    pods = [{"metadata": {"uid": uid, "namespace": "ns"}, "spec": {"subdomain": "j"}} for uid in "ab"]
+    leader, worker = map(network.join, pods)
+    master = leader.environment({"MASTER_ADDR": "j-leader-0-0.j", "MASTER_PORT": "29500"})
+    assert master["MASTER_ADDR"] == "127.0.0.1"
+    assert worker("j-leader-0-0.j.ns.svc:29500") == f"127.0.0.1:{master['MASTER_PORT']}"
+    assert worker("j-worker-1-0.j:29500") == leader("j-worker-1-0.j.ns.svc:29500")
+    assert worker("j-worker-1-0.j:29500") != worker("j-leader-0-0.j:29500")
+    for each in pods:
+        network.leave(each)

@@ -3,6 +3,8 @@
 import base64
 import ipaddress
 import json
+import ssl
+import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -19,6 +21,23 @@ LIFETIME = timedelta(days=365)
 
 def write_certificates(layout: Layout) -> None:
     """Make an authority, and one certificate with which every component serves and logs in."""
+    authority, certificate, key = _certificates()
+    layout.authority.write_bytes(authority)
+    layout.certificate.write_bytes(certificate)
+    write_private(layout.key, key.decode())
+
+
+def loopback_server_tls() -> tuple[ssl.SSLContext, bytes]:
+    """A context for a server on loopback, and the new authority that its clients must trust."""
+    authority, certificate, key = _certificates()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:  # ssl reads keys only from files
+        file.write(certificate + key)
+        context.load_cert_chain(file.name)
+    return context, authority
+
+
+def _certificates() -> tuple[bytes, bytes, bytes]:
     signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     signs_certificates = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
     authority = _issue("sandbox-ca", signer, signer, x509.BasicConstraints(True, 0), signs_certificates)
@@ -30,12 +49,10 @@ def write_certificates(layout: Layout) -> None:
         x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
     )
     pem = serialization.Encoding.PEM
-    layout.authority.write_bytes(authority.public_bytes(pem))
-    layout.certificate.write_bytes(certificate.public_bytes(pem))
     secret = key.private_bytes(
         pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     )
-    write_private(layout.key, secret.decode())
+    return authority.public_bytes(pem), certificate.public_bytes(pem), secret
 
 
 def _issue(

@@ -9,7 +9,7 @@ from trainingrun.controller.permissions import CLUSTER_RULES, LEASE_RULES, NAMES
 from trainingrun.sandbox.credentials import LIFETIME
 from trainingrun.sandbox.kube import Object, SandboxKube, core
 from trainingrun.sandbox.layout import S3_SECRET
-from trainingrun.sandbox.standin.crds import kubeflow_crds
+from trainingrun.sandbox.standin.crds import stand_in_crds
 
 BUCKET = "trainingrun"
 REGION = "us-east-1"
@@ -21,7 +21,7 @@ _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 def definitions() -> list[Object]:
     from trainingrun.api.crd import crd, schedule_crd  # slow, so it is imported while the API server starts
 
-    return [crd(), schedule_crd(), *kubeflow_crds()]
+    return [crd(), schedule_crd(), *stand_in_crds()]
 
 
 async def install_crd(kube: SandboxKube, crd: Object) -> None:

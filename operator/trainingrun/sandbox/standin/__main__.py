@@ -1,4 +1,4 @@
-"""Run the Kubeflow stand-in against the cluster that KUBECONFIG names."""
+"""Run the stand-in controllers against the cluster that KUBECONFIG names."""
 
 import argparse
 import asyncio
@@ -10,14 +10,18 @@ from pathlib import Path
 
 from trainingrun.sandbox import SandboxError
 from trainingrun.sandbox.kube import connect
+from trainingrun.sandbox.standin import trainer
 from trainingrun.sandbox.standin.controller import StandIn
-from trainingrun.sandbox.standin.crds import FOLDER_VARIABLE, kubeflow_crds
+from trainingrun.sandbox.standin.crds import FOLDER_VARIABLE, stand_in_crds
 from trainingrun.sandbox.standin.replicas import INIT_COMMAND, INIT_IMAGE, WorkerInit
 
 
 async def serve(kubeconfig: Path, args: argparse.Namespace) -> None:
     async with connect(kubeconfig) as kube:
-        await StandIn(kube, WorkerInit(args.init_image, args.init_command)).run()
+        await asyncio.gather(
+            StandIn(kube, WorkerInit(args.init_image, args.init_command)).run(),
+            trainer.run(kube),
+        )
 
 
 def main() -> None:
@@ -29,7 +33,7 @@ def main() -> None:
     parser.add_argument(
         "--print-crds",
         action="store_true",
-        help=f"only print the CRDs in ${FOLDER_VARIABLE}, or minimal ones",
+        help=f"only print the CRDs: minimal ones, or for PyTorchJob and TFJob those in ${FOLDER_VARIABLE}",
     )
     args = parser.parse_args()
     if not args.print_crds and not os.environ.get("KUBECONFIG"):
@@ -37,7 +41,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         if args.print_crds:
-            print(json.dumps({"apiVersion": "v1", "kind": "List", "items": kubeflow_crds()}))
+            print(json.dumps({"apiVersion": "v1", "kind": "List", "items": stand_in_crds()}))
             return
         with suppress(KeyboardInterrupt):
             asyncio.run(serve(Path(os.environ["KUBECONFIG"]), args))

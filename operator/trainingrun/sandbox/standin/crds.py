@@ -1,4 +1,4 @@
-"""The PyTorchJob and TFJob definitions: Kubeflow's own if a folder of them is named, else minimal ones."""
+"""The CRDs of the stand-ins: minimal ones, or for PyTorchJob and TFJob Kubeflow's own if a folder is named."""
 
 import os
 from pathlib import Path
@@ -7,14 +7,20 @@ import yaml
 
 from trainingrun.sandbox import SandboxError
 from trainingrun.sandbox.kube import Object
-from trainingrun.sandbox.standin.replicas import KINDS, KubeflowKind
+from trainingrun.sandbox.standin.replicas import API_VERSION, KINDS
+from trainingrun.sandbox.standin.schema import minimal_crd, open_object
+from trainingrun.sandbox.standin.trainer.crds import trainer_crds
 
 FOLDER_VARIABLE = "TRAININGRUN_KUBEFLOW_CRDS"
 
 
+def stand_in_crds() -> list[Object]:
+    return [*kubeflow_crds(), *trainer_crds()]
+
+
 def kubeflow_crds() -> list[Object]:
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
-        return [_minimal(kind) for kind in KINDS.values()]
+        return [minimal_crd(API_VERSION, kind, open_object()) for kind in KINDS]
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # the files are a megabyte of YAML
     files = [Path(folder, f"kubeflow.org_{kind.plural}.yaml") for kind in KINDS.values()]
     try:
@@ -23,31 +29,3 @@ def kubeflow_crds() -> list[Object]:
         raise SandboxError(
             f"{FOLDER_VARIABLE} must name a folder with {' and '.join(file.name for file in files)}: {error}"
         ) from error
-
-
-def _minimal(kind: KubeflowKind) -> Object:
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {
-        "name": "v1",
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "schema": {
-            "openAPIV3Schema": {"type": "object", "properties": {"spec": anything, "status": anything}}
-        },
-        "additionalPrinterColumns": [
-            {"name": "State", "type": "string", "jsonPath": ".status.conditions[-1:].type"},
-            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-        ],
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.kubeflow.org"},
-        "spec": {
-            "group": "kubeflow.org",
-            "scope": "Namespaced",
-            "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()},
-            "versions": [version],
-        },
-    }
