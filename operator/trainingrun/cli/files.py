@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 
 from trainingrun.cli.printers.text import one_line
-from trainingrun.convert.source import KINDS
+from trainingrun.convert.run import is_convertible
 from trainingrun.errors import TrainingRunError
 from trainingrun.manifest import lint
 from trainingrun.manifest.source_map import Document
@@ -37,7 +37,7 @@ def runs_among(documents: list[Document]) -> list[Document]:
     if runs := [document for document in documents if lint.is_ours(document.body)]:
         return runs
     kinds = sorted({one_line(document.body["kind"]) for document in documents})
-    hint = ". `trainingrun convert` makes one" if KINDS.keys() & kinds else ""
+    hint = ". `trainingrun convert` makes one" if any(is_convertible(each.body) for each in documents) else ""
     sources = ", ".join(dict.fromkeys(document.source for document in documents))
     raise TrainingRunError(f"{sources}: no TrainingRun here, only {', '.join(kinds)}{hint}")
 

@@ -32,7 +32,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "run": Command("Train a manifest on a throwaway local cluster (--local)"),
         "validate": Command("Check manifests, and name the file, line, field and fix"),
         "render": Command("Print the objects that a run would make"),
-        "convert": Command("Turn PyTorchJobs and TFJobs into TrainingRuns"),
+        "convert": Command("Turn Kubeflow jobs and Katib Experiments into TrainingRuns"),
         "model": Command("Show, download or serve a stored model"),
     },
     "On a cluster": {

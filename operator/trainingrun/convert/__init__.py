@@ -1,1 +1,1 @@
-"""PyTorchJobs and TFJobs as TrainingRuns: plain data in, plain data and notes out."""
+"""Kubeflow's jobs and Katib's Experiments as TrainingRuns: plain data in, plain data and notes out."""

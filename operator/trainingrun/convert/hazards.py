@@ -17,15 +17,13 @@ _SECRET_TEXT = re.compile(
     r"|\b(AKIA[0-9A-Z]{16}|hf_[A-Za-z0-9]{30}|gh[pousr]_[A-Za-z0-9]{30})"
     r"|://[^\s/:@]{1,100}:[^\s/@$]{1,200}@"
 )
-# Keys that only describe the object that carries them.
-_DESCRIPTIVE = re.compile(
-    r"[^/]*$|(app\.kubernetes\.io|(meta\.)?helm\.sh|argocd\.argoproj\.io|kubernetes\.io)/"
-)
+_COMPLETION_INDEX = re.compile("JOB_COMPLETION_INDEX|job-completion-index")
+_JOB_NAME_LABELS = ("training.kubeflow.org/job-name", "jobset.sigs.k8s.io/jobset-name")
 
 
 def note_hazards(job: SourceJob) -> None:
     name = re.escape(str(job.metadata.get("name")))
-    host = re.compile(rf"\b{name}-(master|worker|chief|ps|evaluator)-")
+    host = re.compile(rf"\b{name}-(master-|worker-|chief-|ps-|evaluator-|node-0-)")
     seen = set()
 
     def once(path: Path, about: str, message: str) -> None:
@@ -33,8 +31,8 @@ def note_hazards(job: SourceJob) -> None:
             seen.add((about, message))
             job.note(path, message)
 
-    for role in job.roles:
-        for path, label, text in _texts(role.written["template"], (*role.path, "template")):
+    for at, written in job.written:
+        for path, label, text in texts(written, at):
             literal = text and "$" not in text and text.lower() not in ("true", "false")
             if (literal and _SECRET_NAME.search(label)) or _SECRET_TEXT.search(text):
                 advice = (
@@ -51,31 +49,26 @@ def note_hazards(job: SourceJob) -> None:
                 once(path, text, "is now 0 for both the Master and the first worker. Use RANK")
             if "PET_RDZV_" in text:
                 once(path, text, "uses a PET_RDZV_ variable, which a run does not set. Use MASTER_ADDR")
-            if (
-                label in ("training.kubeflow.org/job-name", "job-name")
-                or text == "training.kubeflow.org/job-name"
-            ):
+            if _COMPLETION_INDEX.search(text):
+                once(path, text, "relies on the Job's completion index, which is not a run's rank. Use RANK")
+            if label in (*_JOB_NAME_LABELS, "job-name") or any(each in text for each in _JOB_NAME_LABELS):
                 once(
                     path,
                     "",
                     "relies on the job's name, which changes with each attempt. Use trainingrun.dev/run",
                 )
-    for section in ("labels", "annotations"):
-        if steering := [key for key in job.metadata.get(section, {}) if not _DESCRIPTIVE.match(key)]:
-            message = f"{', '.join(steering)}: kept on the TrainingRun, which passes none to its job"
-            job.note(("metadata", section), message)
 
 
-def _texts(value: Any, path: Path, label: str = "") -> Iterator[tuple[Path, str, str]]:
+def texts(value: Any, path: Path, label: str = "") -> Iterator[tuple[Path, str, str]]:
     """Every scalar as text, with the variable, flag or label that it is the value of."""
     if isinstance(value, dict):
         for key, item in value.items():
             named = str(value.get("name", "")) if key == "value" else key if "/" in key else ""
-            yield from _texts(item, (*path, key), named)
+            yield from texts(item, (*path, key), named)
     elif isinstance(value, list):
         for position, item in enumerate(value):
             before = str(value[position - 1]) if position else ""
             flag = before if re.fullmatch(r"--[-\w]+", before) and not str(item).startswith("-") else ""
-            yield from _texts(item, (*path, position), flag)
+            yield from texts(item, (*path, position), flag)
     elif value is not None:
         yield path, label, str(value)

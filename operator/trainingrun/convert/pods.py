@@ -98,7 +98,7 @@ def _settle_our_defaults(template: Obj) -> None:
 def _lift(template: Obj) -> Obj:
     pod, metadata = template["spec"], template["metadata"]
     trainer = pod["containers"][0]
-    spec: Obj = {"image": trainer.pop("image")}
+    spec: Obj = {"image": trainer.pop("image", "")}
 
     def move(origin: Obj, key: str, section: str | None = None) -> None:
         # A pod takes more than our fields do, such as a placeholder for a name.

@@ -1,17 +1,18 @@
-"""The job's own settings: retries, deadlines, queues, elasticity and processes per node."""
+"""A PyTorchJob's or TFJob's own settings: retries, deadlines, queues, elasticity and processes per node."""
 
 import re
 
-from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.errors import Path
+from trainingrun.convert.metadata import take_queue
 from trainingrun.convert.pods import gpu_of
 from trainingrun.convert.source import SourceJob, as_count, as_map
 
 ASSUMED_RETRIES = 3
+RESTARTS_WHOLE = "A run restarts all of its pods together, not only the one that failed"
+NPROC_FLAG = re.compile(r"--nproc[-_]per[-_]node")
 
-_KAI_QUEUE = "kai.scheduler/queue"
-_TORCHRUN = re.compile(r"torchrun|torch\.distributed\.(run|launch)")
+TORCHRUN = re.compile(r"torchrun|torch\.distributed\.(run|launch)")
 # Older versions of the API had these directly under `spec`.
 _RUN_POLICY = "activeDeadlineSeconds backoffLimit cleanPodPolicy schedulingPolicy ttlSecondsAfterFinished"
 _NO_EQUIVALENT = {
@@ -67,7 +68,7 @@ def _retry(job: SourceJob, policy: Obj, limit_at: Path, elastic: Obj) -> Obj:
     restarting = next((role for role in job.roles if role.restarts), None)
     limit, restarts = policy.pop("backoffLimit", None), elastic.pop("maxRestarts", None)
     restarts_at = ("spec", "elasticPolicy", "maxRestarts")
-    change = "A run restarts all of its pods together, not only the one that failed"
+    change = RESTARTS_WHOLE
     if restarting and limit is not None:
         where, retries = limit_at, as_count(limit, limit_at)
         if restarts is not None:
@@ -115,10 +116,10 @@ def _processes(job: SourceJob, elastic: Obj) -> int:
         return as_count(written, path)
     trainer = (job.role("Worker") or job.roles[0]).trainer
     command = " ".join(map(str, [*trainer.get("command", []), *trainer.get("args", [])]))
-    if re.search(r"--nproc[-_]per[-_]node", command):
+    if NPROC_FLAG.search(command):
         return 1  # the flag beats the variable, and WORLD_SIZE stays what it was
     gpus = found[1]["count"] if (found := gpu_of(trainer)) else 0
-    launched = bool(_TORCHRUN.search(command))
+    launched = bool(TORCHRUN.search(command))
     if launched and gpus and written != "cpu":
         return int(gpus)
     if launched or written or gpus > 1:
@@ -131,13 +132,8 @@ def _processes(job: SourceJob, elastic: Obj) -> int:
 
 
 def _placement(job: SourceJob, scheduling: Obj) -> Obj:
-    labels, pods = job.metadata.get("labels", {}), [role.template["spec"] for role in job.roles]
-    scheduler, placement = pods[0].get("schedulerName"), {}
-    if scheduler == "kai-scheduler" and _KAI_QUEUE in labels:
-        placement["queueName"] = labels.pop(_KAI_QUEUE)
-    elif names.LABEL_QUEUE in labels and scheduler not in ("volcano", "kai-scheduler"):
-        placement["queueName"] = labels.pop(names.LABEL_QUEUE)
-    elif "queue" in scheduling and scheduler in (None, "volcano"):
+    pods, placement = [role.template["spec"] for role in job.roles], take_queue(job)
+    if not placement and "queue" in scheduling and pods[0].get("schedulerName") in (None, "volcano"):
         placement = {"queueName": scheduling.pop("queue"), "schedulerName": "volcano"}
     if "priorityClass" in scheduling and not any("priorityClassName" in pod for pod in pods):
         placement["priorityClassName"] = scheduling.pop("priorityClass")

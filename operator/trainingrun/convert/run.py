@@ -1,34 +1,38 @@
 """Assembles the TrainingRun."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.errors import FieldError
-from trainingrun.convert import source
-from trainingrun.convert.hazards import note_hazards
+from trainingrun.convert import jobs
+from trainingrun.convert.metadata import run_metadata
 from trainingrun.convert.pods import pod_fields
-from trainingrun.convert.policy import policy_fields
 
 # As people read a manifest: what runs, on what, with what, and then policy.
-_ORDER = """framework image imagePullPolicy imagePullSecrets command args workingDir nodes processesPerNode
-gpu resources env credentials tracking volumes volumeMounts sidecars serviceAccountName podMetadata placement
-roles podTemplate retry timeout cleanupAfter suspend"""
-_KEPT = ("name", "generateName", "namespace", "labels", "annotations")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_ORDER = """framework image imagePullPolicy imagePullSecrets command args parameterStyle sweep workingDir nodes
+processesPerNode gpu resources inputs env credentials tracking volumes volumeMounts sidecars serviceAccountName
+jobMetadata podMetadata placement roles podTemplate retry timeout cleanupAfter suspend"""
 
 
-def convert(body: Obj) -> tuple[Obj, list[FieldError]]:
-    """The run, and notes whose paths point into the job. Raises InvalidSpec for a job that cannot be read."""
-    job = source.read(body)
-    job.metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
-    for key in ("ownerReferences", "finalizers"):
-        if job.metadata.get(key):
-            job.note(("metadata", key), "belongs to the job, and was left out")
-    policy = policy_fields(job)
-    note_hazards(job)
-    pods = pod_fields(job)
-    spec = pods | policy | {"placement": policy["placement"] | pods.get("placement", {})}
-    if job.kind == "TFJob":
-        spec["framework"] = "TensorFlow"
+class Conversion(NamedTuple):
+    run: Obj
+    # A path points into the converted document, or, if it starts with a number, into that one of `documents`.
+    notes: list[FieldError]
+    # The positions of the documents that the run replaces too: a TrainJob's runtime.
+    merged: set[int]
+
+
+def is_convertible(body: Obj) -> bool:
+    return body.get("kind") in jobs.KINDS
+
+
+def convert(body: Obj, documents: Sequence[Obj] = ()) -> Conversion:
+    """`documents` are those that `body` may refer to. Raises InvalidSpec for what cannot be converted."""
+    job = jobs.read(body, documents)
+    metadata, pods = run_metadata(job), pod_fields(job)
+    spec = pods | job.fields | {"placement": job.fields["placement"] | pods.get("placement", {})}
     if "uri" in spec["tracking"]:
         job.note(
             ("spec",), "MLFLOW_TRACKING_URI became tracking.uri. The administrator must allow that server"
@@ -39,7 +43,7 @@ def convert(body: Obj) -> tuple[Obj, list[FieldError]]:
     run = {
         "apiVersion": names.API_VERSION,
         "kind": names.KIND,
-        "metadata": {key: job.metadata[key] for key in _KEPT if job.metadata.get(key)},
+        "metadata": metadata,
         "spec": {key: spec[key] for key in sorted(spec, key=_ORDER.split().index) if spec[key]},
     }
-    return run, job.notes
+    return Conversion(run, job.notes, job.merged)

@@ -1,6 +1,7 @@
 """Converting a job and rendering the result gives back the job's pods."""
 
 import copy
+import io
 import json
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import SHARED, needs_shared
-from trainingrun.api.errors import InvalidSpec
+from harness.conversions import outcomes_of_wrong_types
 from trainingrun.cli.main import main
 from trainingrun.client import manifest_files
 from trainingrun.convert.run import convert
@@ -68,7 +69,7 @@ def without_blanks(value):
 
 
 def round_trip(job: dict) -> tuple[dict, str]:
-    run, notes = convert(job)
+    run, notes, _ = convert(job)
     assert pods(offline.render(run)[0]) == pods(job)
     return run["spec"], "\n".join(map(str, notes))
 
@@ -140,6 +141,44 @@ def test_like_roles_become_a_few_plain_fields():
     }
 
 
+@pytest.mark.fault("G7")
+@pytest.mark.parametrize("kind", ["PyTorchJob", "TFJob", "TrainJob"])
+def test_the_jobs_priority_class_reaches_the_rendered_job(kind, monkeypatch, capsys):
+    trainjob = {"kind": kind, "spec": {"runtimeRef": {"name": "torch"}, "trainer": {"image": "trainer"}}}
+    job = {"PyTorchJob": pytorch({"Master": role()}), "TFJob": tensorflow({"Chief": role()})}.get(
+        kind, trainjob
+    )
+    labels = {"kueue.x-k8s.io/queue-name": "research", "kueue.x-k8s.io/priority-class": "deadline"}
+    text = yaml.safe_dump(job | {"metadata": {"name": "urgent", "labels": labels}})
+    for command in ("convert", "render"):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        assert main([command, "-"]) == 0
+        text = capsys.readouterr().out
+    assert next(yaml.safe_load_all(text))["metadata"]["labels"].items() >= labels.items()
+
+
+def test_labels_and_annotations_go_where_they_are_read():
+    labels = {
+        "team": "vision",
+        "app.kubernetes.io/instance": "argo-app",
+        "kueue.x-k8s.io/priority-class": "high",
+        "kueue.x-k8s.io/prebuilt-workload-name": "mine",
+    }
+    annotations = {
+        "example.com/cost-centre": "0042",
+        "kubectl.kubernetes.io/last-applied-configuration": "{}",
+    }
+    metadata = {"name": "a", "labels": labels, "annotations": annotations}
+    run, notes, _ = convert(pytorch({"Master": role()}) | {"metadata": metadata})
+    assert run["metadata"]["labels"] == {"team": "vision", "app.kubernetes.io/instance": "argo-app"}
+    assert run["metadata"]["annotations"] == {"example.com/cost-centre": "0042"}
+    assert run["spec"]["jobMetadata"] == {
+        "labels": {"team": "vision", "kueue.x-k8s.io/priority-class": "high"},
+        "annotations": {"example.com/cost-centre": "0042"},
+    }
+    assert [note.path[-1] for note in notes] == ["kueue.x-k8s.io/prebuilt-workload-name"]
+
+
 def test_gpus_stay_with_the_roles_that_had_them():
     mig = {"limits": {"nvidia.com/mig-1g.5gb": 1}}
     roles = {
@@ -161,7 +200,7 @@ def test_a_variable_still_comes_after_the_one_that_it_refers_to():
     def env(role: str) -> list[dict]:
         return [{"name": "ROLE", "value": role}, {"name": "OUT", "value": "/out/$(ROLE)"}]
 
-    run, _ = convert(pytorch({"Master": role(env=env("a")), "Worker": role(env=env("b"))}))
+    run = convert(pytorch({"Master": role(env=env("a")), "Worker": role(env=env("b"))})).run
     worker = offline.render(run)[0]["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
     assert worker["spec"]["containers"][0]["env"][-2:] == env("b")
 
@@ -280,13 +319,6 @@ def test_roles_that_differ_in_any_way_render_back(kinds, picks):
     round_trip(tensorflow(dict(zip(("Chief", "Worker", "PS", "Evaluator"), chosen, strict=True))))
 
 
-def places(value, path=()):
-    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, item in items:
-        yield (*path, key)
-        yield from places(item, (*path, key))
-
-
 def test_no_field_of_the_wrong_type_causes_a_traceback():
     everything = role(
         pod={"volumes": [VOLUME], "initContainers": [B], "schedulerName": "volcano"},
@@ -299,15 +331,4 @@ def test_no_field_of_the_wrong_type_causes_a_traceback():
     job = pytorch(
         {"Master": everything, "Worker": role()}, runPolicy=policy, elasticPolicy={"maxRestarts": 1}
     )
-    outcomes = set()
-    for *parents, key in list(places(job))[1:]:
-        for wrong in (None, "text", 1.5, True, [], [[]], {}, {"a": []}):
-            holder = broken = copy.deepcopy(job)
-            for parent in parents:
-                holder = holder[parent]
-            holder[key] = wrong
-            try:
-                outcomes.add(convert(broken)[0]["kind"])
-            except InvalidSpec:
-                outcomes.add("refused")
-    assert outcomes == {"TrainingRun", "refused"}
+    assert outcomes_of_wrong_types(job) == {"TrainingRun", "refused"}

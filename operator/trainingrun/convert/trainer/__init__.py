@@ -1,0 +1,1 @@
+"""A Kubeflow Trainer v2 TrainJob, laid over its runtime."""
