@@ -1,0 +1,57 @@
+"""A ClusterQueue's quota, and the queues that a Workload waits in."""
+
+from typing import NamedTuple
+
+from trainingrun.sandbox.kube import Object
+from trainingrun.sandbox.standin.kueue.cache import Cache
+from trainingrun.sandbox.standin.kueue.kinds import CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE
+from trainingrun.sandbox.standin.kueue.resources import Amounts, amount
+from trainingrun.sandbox.standin.kueue.workload import Workload
+
+
+class ClusterQueue:
+    """Of each resource group, only the first flavor is used."""
+
+    def __init__(self, cache: Cache, body: Object) -> None:
+        self.body = body
+        self.name: str = body["metadata"]["name"]
+        self.spec: Object = body.get("spec", {})
+        self.flavors: dict[str, str] = {}
+        self.quota = Amounts()
+        for flavor in (group["flavors"][0] for group in self.spec.get("resourceGroups", [])):
+            for resource in flavor["resources"]:
+                self.flavors[resource["name"]] = flavor["name"]
+                self.quota[resource["name"]] = amount(resource["nominalQuota"])
+        self.missing_flavors = sorted(
+            {name for name in self.flavors.values() if not cache.get(FLAVOR, "", name)}
+        )
+        self.active = stop_policy(body) == "None" and not self.missing_flavors
+
+
+class Route(NamedTuple):
+    local: Object | None
+    cluster: ClusterQueue | None
+
+
+def route(cache: Cache, workload: Workload) -> Route:
+    local = cache.get(LOCAL_QUEUE, workload.namespace, workload.spec.get("queueName", ""))
+    name = workload.cluster_queue or (local["spec"]["clusterQueue"] if local else "")
+    cluster = cache.get(CLUSTER_QUEUE, "", name)
+    return Route(local, ClusterQueue(cache, cluster) if cluster else None)
+
+
+def stop_policy(queue: Object | None) -> str:
+    return str((queue or {}).get("spec", {}).get("stopPolicy", "None"))
+
+
+def why_inadmissible(workload: Workload, queues: Route) -> str | None:
+    name = workload.spec.get("queueName", "")
+    if not queues.local:
+        return f"LocalQueue {name} doesn't exist"
+    if stop_policy(queues.local) != "None":
+        return f"LocalQueue {name} is inactive"
+    if not queues.cluster:
+        return f"ClusterQueue {queues.local['spec']['clusterQueue']} doesn't exist"
+    if not queues.cluster.active:
+        return f"ClusterQueue {queues.cluster.name} is inactive"
+    return None
