@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trainingrun.sandbox import SandboxError
 from trainingrun.sandbox.kube import connect
-from trainingrun.sandbox.standin import trainer
+from trainingrun.sandbox.standin import kueue, trainer
 from trainingrun.sandbox.standin.controller import StandIn
 from trainingrun.sandbox.standin.crds import FOLDER_VARIABLE, stand_in_crds
 from trainingrun.sandbox.standin.replicas import INIT_COMMAND, INIT_IMAGE, WorkerInit
@@ -21,6 +21,7 @@ async def serve(kubeconfig: Path, args: argparse.Namespace) -> None:
         await asyncio.gather(
             StandIn(kube, WorkerInit(args.init_image, args.init_command)).run(),
             trainer.run(kube),
+            kueue.run(kube),
         )
 
 

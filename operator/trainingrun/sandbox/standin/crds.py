@@ -7,6 +7,7 @@ import yaml
 
 from trainingrun.sandbox import SandboxError
 from trainingrun.sandbox.kube import Object
+from trainingrun.sandbox.standin import kueue
 from trainingrun.sandbox.standin.replicas import API_VERSION, KINDS
 from trainingrun.sandbox.standin.schema import minimal_crd, open_object
 from trainingrun.sandbox.standin.trainer.crds import trainer_crds
@@ -15,7 +16,7 @@ FOLDER_VARIABLE = "TRAININGRUN_KUBEFLOW_CRDS"
 
 
 def stand_in_crds() -> list[Object]:
-    return [*kubeflow_crds(), *trainer_crds()]
+    return [*kubeflow_crds(), *trainer_crds(), *kueue.crds()]
 
 
 def kubeflow_crds() -> list[Object]:
