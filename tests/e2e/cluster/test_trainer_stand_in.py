@@ -5,7 +5,7 @@ Nothing here knows which controllers run, so the same tests can be pointed at a 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
@@ -28,11 +28,6 @@ echo ready
 until [ -s "$CTL/$POD" ]; do sleep 0.2; done
 exit "$(cat "$CTL/$POD")"
 """
-_GROUPS = {
-    "trainjobs": "trainer.kubeflow.org/v1alpha1",
-    "trainingruntimes": "trainer.kubeflow.org/v1alpha1",
-    "jobsets": "jobset.x-k8s.io/v1alpha2",
-}
 
 
 def read(scenario: str) -> Object:
@@ -54,11 +49,6 @@ class Stage(Kube):
         super().__init__(ns.kubeconfig, ns.name)
         self.ns = ns
 
-    def path(self, plural: str, name: str = "") -> str:
-        if plural not in _GROUPS:
-            return super().path(plural, name)
-        return f"/apis/{_GROUPS[plural]}/namespaces/{self.namespace}/{plural}/{name}".rstrip("/")
-
     def runtime(self, trace: Object) -> Object:
         """The recorded one, with our script, and with its size given as our engine gives it."""
         runtime = json.loads(json.dumps(trace["runtime"]).replace('"/ctl"', f'"{self.ns.signals}"'))
@@ -74,7 +64,7 @@ class Stage(Kube):
 
     def add_trainjob(self, name: str = "j", **spec: Any) -> None:
         spec = {"runtimeRef": {"name": "j", "kind": "TrainingRuntime"}} | spec
-        self.create("trainjobs", name, apiVersion=_GROUPS["trainjobs"], kind="TrainJob", spec=spec)
+        self.create("trainjobs", name, apiVersion="trainer.kubeflow.org/v1alpha1", kind="TrainJob", spec=spec)
 
     def start(self, trace: Object, name: str = "j", suspend: bool = False) -> None:
         self.create("trainingruntimes", "j", **self.runtime(trace))
@@ -163,7 +153,7 @@ def _summary(body: Object) -> Object:
     return {field: value for field, value in summary.items() if value}
 
 
-def becomes(look: Any, expected: Any, after: str) -> None:
+def becomes(look: Callable[[], Any], expected: Any, after: str) -> None:
     __tracebackhide__ = True
     try:
         eventually(lambda: look() == expected)
@@ -219,11 +209,9 @@ def test_a_complete_trainjob_gets_no_new_jobset(stage: Stage) -> None:
 @pytest.mark.both_tiers
 def test_without_its_runtime_a_trainjob_cannot_be_changed_or_let_go(stage: Stage) -> None:
     replay(stage, "runtime-deleted")
-    trace = read("runtime-deleted")
-    with pytest.raises(ApiError) as refusal:
+    with pytest.raises(ApiError, match=r"403: admission webhook .* not found"):  # Kueue's may answer first
         stage.patch("trainjobs", "j", {"spec": {"suspend": True}})
-    assert str(refusal.value) == trace["then"]["suspend"]
-    stage.create("trainingruntimes", "j", **stage.runtime(trace))
+    stage.create("trainingruntimes", "j", **stage.runtime(read("runtime-deleted")))
     eventually(lambda: not stage.list("trainjobs"), "the garbage collector to try again")
 
 
@@ -262,6 +250,16 @@ def test_the_jobset_jobs_and_service_are_as_recorded(stage: Stage) -> None:
     assert_objects_as_recorded(stage, trace)
 
 
+def test_the_global_index_numbers_the_pods_of_all_roles(stage: Stage) -> None:
+    def ranks() -> dict[str, str]:
+        label = "jobset.sigs.k8s.io/job-global-index"
+        return {pod["spec"]["hostname"]: pod["metadata"]["labels"][label] for pod in stage.list("pods")}
+
+    trace = read("kueue-global-rank")
+    stage.start(trace)
+    becomes(ranks, trace["ranks"], "create")
+
+
 def test_kueue_s_patch_reaches_the_jobs_when_they_resume(stage: Stage) -> None:
     trace = read("kueue-roles")
     trace = json.loads(json.dumps(trace).replace(trace["namespace"], stage.ns.name))
@@ -278,6 +276,7 @@ def test_a_name_that_is_too_long_gets_an_event_and_no_jobset(stage: Stage) -> No
     stage.start(read("fail-per-index"), "n" * longest, suspend=True)
     stage.add_trainjob("n" * (longest + 1))
     eventually(lambda: tuple(trace["event"]) in stage.events(), "the refusal")
+    assert {event["lastTimestamp"] for event in stage.list("events", fields="type=Warning")} == {None}
     becomes(lambda: [each["metadata"]["name"] for each in stage.list("jobsets")], ["n" * longest], "both")
     assert "status" not in stage.get("trainjobs", "n" * (longest + 1))
 

@@ -3,11 +3,15 @@
 import asyncio
 import copy
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import ClassVar
 
-from trainingrun.sandbox.kube import EventRecorder, Object, SandboxKube
+from trainingrun.sandbox.kube import Object, SandboxApiError, SandboxKube, core
 from trainingrun.sandbox.standin.trainer.objects import Key
 from trainingrun.sandbox.standin.work_queue import WorkQueue
+
+_MAX_MESSAGE = 1024
 
 
 class Reconciler(ABC):
@@ -21,7 +25,7 @@ class Reconciler(ABC):
     def __init__(self, kube: SandboxKube) -> None:
         self._kube = kube
         self._queue = WorkQueue(self._pass)
-        self._recorders: dict[str, EventRecorder] = {}
+        self._recorded: dict[str, set[tuple[str, str]]] = {}
 
     @abstractmethod
     async def reconcile(self, body: Object, before: Object) -> None:
@@ -30,7 +34,7 @@ class Reconciler(ABC):
     async def run(self) -> None:
         def changed(body: Object, gone: bool) -> None:
             if gone:
-                self._recorders.pop(body["metadata"]["uid"], None)
+                self._recorded.pop(body["metadata"]["uid"], None)
             self._queue.add(Key.of(body))
 
         def child_changed(child: Object, _gone: bool) -> None:
@@ -57,6 +61,23 @@ class Reconciler(ABC):
             await self._kube.call("PUT", f"{self._path(Key.of(body))}/status", body)
 
     async def _record(self, body: Object, severity: str, reason: str, message: str) -> None:
+        """As with the real controllers, an Event has no `lastTimestamp` or `count` that a repeat could raise."""
         metadata, component = body["metadata"], f"{self.kind.lower()}-controller"
-        recorder = EventRecorder(self._kube, component, self.api_version, self.kind, metadata)
-        await self._recorders.setdefault(metadata["uid"], recorder).record(severity, reason, message)
+        recorded = self._recorded.setdefault(metadata["uid"], set())
+        if (reason, metadata["resourceVersion"]) in recorded:
+            return
+        subject = {key: metadata[key] for key in ("namespace", "name", "uid", "resourceVersion")}
+        event = {
+            "metadata": {"generateName": f"{metadata['name']}-"},
+            "involvedObject": subject | {"apiVersion": self.api_version, "kind": self.kind},
+            "reportingComponent": component,
+            "reportingInstance": component,
+            "action": "Reconciling",
+            "eventTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "type": severity,
+            "reason": reason,
+            "message": message[:_MAX_MESSAGE],
+        }
+        with suppress(SandboxApiError):  # Events are best effort
+            await self._kube.call("POST", core(metadata["namespace"], "events"), event)
+            recorded.add((reason, metadata["resourceVersion"]))
