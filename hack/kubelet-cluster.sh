@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A test cluster with real kubelets and containers, and no Docker: two nodes with pretend GPUs, MLflow, S3,
-# the stand-in for Kubeflow's controller, and the operator installed by Helm. Needs root and cgroup v1.
+# the stand-in controllers, and the operator installed by Helm. Needs root and cgroup v1.
 #
 #   kubelet-cluster.sh up DIR            DIR is a new folder with a short path; DIR/env then holds shell exports
 #   kubelet-cluster.sh down DIR
@@ -72,7 +72,7 @@ start_stand_in() {
   local crds=$ROOT/../shared/kubeflow/crds # Kubeflow's own where they are at hand, else minimal ones
   [[ ! -d $crds ]] || export TRAININGRUN_KUBEFLOW_CRDS=$crds
   "$PYTHON" -m trainingrun.sandbox.standin --print-crds | kubectl apply --server-side -f - >/dev/null
-  kubectl wait --for=condition=Established crd/pytorchjobs.kubeflow.org crd/tfjobs.kubeflow.org >/dev/null
+  kubectl wait --for=condition=Established crd --all >/dev/null
   # Kubeflow holds workers back until the master's name resolves, which it no longer does once the master has
   # exited. Real trainers wait for each other, but the one-line scripts of many tests do not.
   on_node setsid --fork "$PYTHON" -m trainingrun.sandbox.standin --init-command=true </dev/null &>"$S/stand-in.log"
@@ -103,7 +103,7 @@ up() {
   "$PYTHON" -m compileall -q "$ROOT/operator"
   step "Starting the control plane and two kubelets"
   start_nodes
-  step "Starting MLflow, S3 and the stand-in for Kubeflow's controller"
+  step "Starting MLflow, S3 and the stand-in controllers"
   start_services
   start_stand_in
   local real=()
