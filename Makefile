@@ -99,7 +99,7 @@ $(BIN)/python:
 # Only what deploy/Dockerfile installs. Beside MLflow, `kubernetes` finds google-auth and loads 10 MiB more.
 .venv/.image: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m venv .venv/image
-	.venv/image/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	.venv/image/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bayesian]'
 	@touch $@
 
 .venv/.mlflow2: tests/mlflow2-requirements.txt | $(BIN)/python

@@ -7,7 +7,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY operator operator
 COPY trainer_image trainer_image
-RUN python -m venv /opt/trainingrun && /opt/trainingrun/bin/pip install --no-cache-dir -c constraints.txt .
+RUN python -m venv /opt/trainingrun && /opt/trainingrun/bin/pip install --no-cache-dir -c constraints.txt '.[bayesian]'
 
 FROM ${BASE_IMAGE}
 # For `code.git`. libnss-wrapper lets ssh start under a user id that has no passwd entry.

@@ -1947,6 +1947,167 @@ spec:
                                 type: string
                               maxItems: 32
                               type: array
+                            sweep:
+                              properties:
+                                strategy:
+                                  description: '`Grid` (default) tries every combination in order. `Random` draws
+                                    trials; `Bayesian` learns from them.'
+                                  enum:
+                                  - Grid
+                                  - Random
+                                  - Bayesian
+                                  type: string
+                                parameters:
+                                  description: What varies.
+                                  items:
+                                    properties:
+                                      name:
+                                        description: The parameter. Each trial gets one value of it, on top of the
+                                          run's `parameters`.
+                                        maxLength: 250
+                                        pattern: ^[^-=\s][^=\s]*$
+                                        type: string
+                                      values:
+                                        items:
+                                          description: A string, number or boolean, or a list of those.
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        maxItems: 1000
+                                        minItems: 1
+                                        type: array
+                                        description: The values to try.
+                                      min:
+                                        type: number
+                                        description: The low end of a range, which is included.
+                                      max:
+                                        type: number
+                                        description: The high end of that range, likewise.
+                                      type:
+                                        description: Which numbers the range holds. Default `Real`.
+                                        enum:
+                                        - Real
+                                        - Integer
+                                        type: string
+                                      step:
+                                        type: number
+                                        description: The range holds only `min`, `min` + `step` and so on, on either
+                                          scale. Default 1 for an `Integer`.
+                                      scale:
+                                        description: How the range is sampled. On `Log`, 1 to 10 is as likely as
+                                          10 to 100. Default `Linear`.
+                                        enum:
+                                        - Linear
+                                        - Log
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: set values, or both min and max
+                                      rule: has(self.min) == has(self.max)
+                                  maxItems: 20
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-map-keys:
+                                  - name
+                                  x-kubernetes-list-type: map
+                                objective:
+                                  properties:
+                                    metric:
+                                      description: The MLflow metric that trials are compared by.
+                                      maxLength: 250
+                                      minLength: 1
+                                      type: string
+                                    aggregate:
+                                      description: 'Which of its values, over all attempts of a trial: the one logged
+                                        `Last` (default), `Min` or `Max`.'
+                                      enum:
+                                      - Last
+                                      - Min
+                                      - Max
+                                      type: string
+                                    direction:
+                                      description: Which way is better. Default `Maximize`.
+                                      enum:
+                                      - Maximize
+                                      - Minimize
+                                      type: string
+                                    goal:
+                                      type: number
+                                      description: The sweep ends when a trial succeeds with this value or a better
+                                        one. Trials under way are stopped.
+                                  required:
+                                  - metric
+                                  type: object
+                                  description: What makes a trial the best. An edit picks again among the finished
+                                    trials.
+                                earlyStopping:
+                                  properties:
+                                    rule:
+                                      description: '`Median` stops a trial that is below the median of those that
+                                        succeeded. `Halving` keeps the best third.'
+                                      enum:
+                                      - Median
+                                      - Halving
+                                      type: string
+                                    minSteps:
+                                      description: No trial is stopped before it has logged the objective at this
+                                        MLflow step. Default 1.
+                                      maximum: 1000000000000000
+                                      minimum: 1
+                                      type: integer
+                                  required:
+                                  - rule
+                                  type: object
+                                  description: 'Stops trials whose objective lags behind the others'' at the same
+                                    step. Default: none is stopped.'
+                                maxTrials:
+                                  maximum: 1000
+                                  minimum: 1
+                                  type: integer
+                                  description: 'How many trials to run; default: the whole grid. Raising it keeps
+                                    the finished ones.'
+                                parallelism:
+                                  description: How many trials run at once. Default 1.
+                                  maximum: 100
+                                  minimum: 1
+                                  type: integer
+                                maxFailedTrials:
+                                  maximum: 10000
+                                  minimum: 0
+                                  type: integer
+                                  description: 'The sweep fails when more trials than this have failed. Default:
+                                    no limit.'
+                                seed:
+                                  description: The same seed gives the same trials; with `Bayesian`, given the same
+                                    results too. Default 0.
+                                  type: integer
+                              required:
+                              - parameters
+                              - objective
+                              type: object
+                              x-kubernetes-validations:
+                              - message: a Random or Bayesian sweep needs maxTrials
+                                rule: '!has(self.strategy) || self.strategy == ''Grid'' || has(self.maxTrials)'
+                              description: Makes the step a sweep. Its output, metrics and model are its best trial's.
+                            parametersFrom:
+                              description: Parameters from earlier steps. They replace inherited ones and earlier
+                                entries', but not the step's own.
+                              items:
+                                properties:
+                                  step:
+                                    description: A sweep step, for its best trial's values; or a step that writes
+                                      `parameters.json` to its output.
+                                    maxLength: 40
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - step
+                                type: object
+                              maxItems: 16
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - step
+                              x-kubernetes-list-type: map
                           required:
                           - name
                           type: object
@@ -1965,11 +2126,12 @@ spec:
                       sweep:
                         properties:
                           strategy:
-                            description: '`Grid` (default) tries every combination in order; `Random` draws each
-                              trial.'
+                            description: '`Grid` (default) tries every combination in order. `Random` draws trials;
+                              `Bayesian` learns from them.'
                             enum:
                             - Grid
                             - Random
+                            - Bayesian
                             type: string
                           parameters:
                             description: What varies.
@@ -1988,15 +2150,26 @@ spec:
                                   maxItems: 1000
                                   minItems: 1
                                   type: array
-                                  description: The values to try. Use these for whole numbers too.
+                                  description: The values to try.
                                 min:
                                   type: number
-                                  description: The low end of a range of real numbers, for the Random strategy.
+                                  description: The low end of a range, which is included.
                                 max:
                                   type: number
-                                  description: The high end of that range.
+                                  description: The high end of that range, likewise.
+                                type:
+                                  description: Which numbers the range holds. Default `Real`.
+                                  enum:
+                                  - Real
+                                  - Integer
+                                  type: string
+                                step:
+                                  type: number
+                                  description: The range holds only `min`, `min` + `step` and so on, on either scale.
+                                    Default 1 for an `Integer`.
                                 scale:
-                                  description: How the range is sampled. Default `Linear`.
+                                  description: How the range is sampled. On `Log`, 1 to 10 is as likely as 10 to
+                                    100. Default `Linear`.
                                   enum:
                                   - Linear
                                   - Log
@@ -2034,10 +2207,34 @@ spec:
                                 - Maximize
                                 - Minimize
                                 type: string
+                              goal:
+                                type: number
+                                description: The sweep ends when a trial succeeds with this value or a better one.
+                                  Trials under way are stopped.
                             required:
                             - metric
                             type: object
                             description: What makes a trial the best. An edit picks again among the finished trials.
+                          earlyStopping:
+                            properties:
+                              rule:
+                                description: '`Median` stops a trial that is below the median of those that succeeded.
+                                  `Halving` keeps the best third.'
+                                enum:
+                                - Median
+                                - Halving
+                                type: string
+                              minSteps:
+                                description: No trial is stopped before it has logged the objective at this MLflow
+                                  step. Default 1.
+                                maximum: 1000000000000000
+                                minimum: 1
+                                type: integer
+                            required:
+                            - rule
+                            type: object
+                            description: 'Stops trials whose objective lags behind the others'' at the same step.
+                              Default: none is stopped.'
                           maxTrials:
                             maximum: 1000
                             minimum: 1
@@ -2055,15 +2252,16 @@ spec:
                             type: integer
                             description: 'The sweep fails when more trials than this have failed. Default: no limit.'
                           seed:
-                            description: The same seed gives the same trials. Default 0.
+                            description: The same seed gives the same trials; with `Bayesian`, given the same results
+                              too. Default 0.
                             type: integer
                         required:
                         - parameters
                         - objective
                         type: object
                         x-kubernetes-validations:
-                        - message: a Random sweep needs maxTrials
-                          rule: '!has(self.strategy) || self.strategy != ''Random'' || has(self.maxTrials)'
+                        - message: a Random or Bayesian sweep needs maxTrials
+                          rule: '!has(self.strategy) || self.strategy == ''Grid'' || has(self.maxTrials)'
                         description: Trials with different parameters. `gates` and `register` take the best.
                     type: object
                     x-kubernetes-validations:

@@ -15,6 +15,7 @@ MAX_BYTES = 3500
 _POD_BYTES = 12 * 1024
 # Room for containers that Kubeflow or a webhook adds.
 _INJECTED = 3
+_NO_ROOM = "Its parameters.json is too large for a pod with this many containers."
 
 
 class Report:
@@ -43,12 +44,16 @@ class Report:
                 break
         self._path.write_bytes(text)
 
-    def delivery(self, files: Sequence[str], whole: bool, warning: str | None) -> None:
+    def delivery(
+        self, files: Sequence[str], whole: bool, warning: str | None, handed_on: Mapping[str, object]
+    ) -> None:
         known = {*files, *(folder for name in files for folder in folders_of(name))}
         paths: list[str] = []
         message = {"ok": True, "files": len(files), "paths": paths, "complete": False}
         if warning:
             message["message"] = warning[: self._room // 8]
+        fits = len(_dump(message | dict(handed_on))) <= self._room
+        message |= handed_on if fits else {"parametersError": _NO_ROOM}
         room = self._room - len(_dump(message))
         for path in sorted(known, key=lambda path: (path.count("/"), path)):
             room -= len(_dump(path)) + 1

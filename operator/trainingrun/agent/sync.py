@@ -10,6 +10,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,11 +21,12 @@ from trainingrun.agent.checkpoint.member import Member
 from trainingrun.agent.checkpoint.recorder import BLIND_SETTLE_SECONDS
 from trainingrun.agent.checkpoint.restore import Ledger
 from trainingrun.agent.file_watcher import Watcher
+from trainingrun.agent.handed_on import read_parameters
 from trainingrun.agent.outputs import FAILED, PEER_WAIT_SECONDS, STOPPED, Delivery, Outputs
 from trainingrun.agent.report import Report, explain
 from trainingrun.agent.sources.pins import Commits
 from trainingrun.agent.trainer import Ending, Trainer
-from trainingrun.api.agent_plan import READY_FILE, AgentPlan, StoragePlan
+from trainingrun.api.agent_plan import PARAMETERS_FILE, READY_FILE, AgentPlan, StoragePlan
 from trainingrun.storage.access import open_storage
 from trainingrun.storage.errors import RetryPolicy, TransferError
 from trainingrun.storage.files import walk
@@ -66,6 +68,7 @@ class Sidecar:
         )
         self._keeper = Keeper(member, lambda: Catalog(*self._store), plan, replica)
         self._outcome: Delivery | str | None = None
+        self._handed_on: Mapping[str, object] = {}
 
     def run(self, terminated: threading.Event) -> int:
         worker = threading.Thread(target=self._work, args=(terminated,), daemon=True)
@@ -84,7 +87,7 @@ class Sidecar:
         self._keeper.close()
         self._watcher.close()
         if isinstance(outcome, Delivery):
-            self._report.delivery(outcome.files, outcome.complete, self._keeper.problem)
+            self._report.delivery(outcome.files, outcome.complete, self._keeper.problem, self._handed_on)
             return 0
         log.error("%s", outcome)
         self._report.failure(outcome)
@@ -115,6 +118,7 @@ class Sidecar:
             for name, path in checkpoints_among(tree.files, folder, self._plan.checkpoint.marker).items():
                 del tree.files[name]
                 tree.skipped[path] = "a checkpoint"
+        self._handed_on = read_parameters(tree.files.get(PARAMETERS_FILE))
         return self._outputs().deliver(tree, facts, min(PEER_WAIT_SECONDS, self._setting.grace / 3))
 
     @functools.cached_property

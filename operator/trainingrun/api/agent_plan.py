@@ -20,6 +20,7 @@ STACKS_VOLUME = "trainingrun-stacks"
 
 # Under a revision's prefix.
 LOG_FOLDER = "logs/"
+PARAMETERS_FILE = "parameters.json"
 RECORD_FILE = "run.json"
 OUTPUT_FOLDER = "output/"
 CHECKPOINT_FOLDER = "checkpoints/"

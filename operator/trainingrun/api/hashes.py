@@ -20,6 +20,8 @@ _VERBATIM = ("parameters", "files")
 STEP_FIELDS = ("name", "after", "when", "reuse")
 # The other fields of a sweep only say how many trials run, and which one wins.
 _SWEPT = ("strategy", "parameters", "seed")
+# Of those, the ones whose edit can give a sweep that has ended another result.
+_SEARCH = ("maxTrials", "maxFailedTrials", "objective")
 
 
 def digest(value: Any, length: int = 16) -> str:
@@ -53,8 +55,23 @@ def spec_hashes(spec: Obj) -> Hashes:
 def _later_fields(pipeline: Obj, steps: list[Obj]) -> Obj:
     """Only those that are set, so that a pipeline without them keeps the first release's hash."""
     files = {str(step.get("name")): step["codeFiles"] for step in steps if step.get("codeFiles")}
-    fields = {"codeFiles": files, "stepReruns": pipeline.get("stepReruns")}
+    tuning = {
+        str(step.get("name")): found for step in steps if any(found := [search_hash(step), taking_hash(step)])
+    }
+    fields = {"codeFiles": files, "stepReruns": pipeline.get("stepReruns"), "tuning": tuning}
     return {name: value for name, value in fields.items() if value}
+
+
+def search_hash(step: Obj) -> str | None:
+    """A change is a new revision of the pipeline, in which the step keeps its trials."""
+    sweep = step.get("sweep")
+    return digest([sweep.get(name) for name in _SEARCH], 8) if isinstance(sweep, dict) else None
+
+
+def taking_hash(step: Obj) -> str | None:
+    """Of `parametersFrom`, with the names that the step keeps it from replacing."""
+    sources, own = step.get("parametersFrom"), step.get("parameters")
+    return digest([sources, sorted(own) if isinstance(own, dict) else []], 8) if sources else None
 
 
 def _split_role(role: Any, moved: list[Any]) -> Any:

@@ -27,6 +27,7 @@ LABEL_QUEUE = "kueue.x-k8s.io/queue-name"
 ANNOTATION_RECEIPT = f"{GROUP}/receipt"
 ANNOTATION_APPLIED = f"{GROUP}/applied"
 ANNOTATION_MLFLOW_PARENT = f"{GROUP}/mlflow-parent"
+ANNOTATION_STOPPED = f"{GROUP}/stopped"  # on a trial: why its sweep cancelled it
 ANNOTATION_GPUS = f"{GROUP}/gpus"
 ANNOTATION_SCHEDULED_TIME = f"{GROUP}/scheduled-time"
 ANNOTATION_NUDGE = f"{GROUP}/nudged-at"
@@ -47,6 +48,7 @@ TAG_PARAMETERS = f"{GROUP}/parameters"  # as JSON, until the script has ended an
 TAG_PARENT_UID = LABEL_PARENT_UID  # on the runs of steps and trials
 TAG_GROUPED = f"{GROUP}/grouped"  # the parent run, where the operator set it afterwards
 TAG_OUTPUT = f"{GROUP}/output"  # on one run of a step or trial that succeeded, so that it outlasts the object
+TAG_STOPPED = ANNOTATION_STOPPED
 TAG_PARENT_RUN = "mlflow.parentRunId"
 TAG_RUN_NAME = "mlflow.runName"
 

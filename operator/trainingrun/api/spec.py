@@ -37,7 +37,7 @@ from trainingrun.api.pods import (
     Role,
     RoleName,
 )
-from trainingrun.api.sweep import ParameterName, Sweep
+from trainingrun.api.sweep import ParameterName, ParametersFrom, Sweep
 
 Framework = Literal["PyTorch", "TensorFlow"]
 EngineName = Literal["TrainingOperator", "Job", "Trainer"]
@@ -187,6 +187,10 @@ class Step(Limits, Runtime, Trained):
         list[Annotated[str, Field(min_length=1, max_length=255)]], Field(max_length=32)
     ] = []
     """The only files of `code.files` or `submit --code` that it gets, so that no other's edit runs it again."""
+    sweep: Sweep | None = None
+    """Makes the step a sweep. Its output, metrics and model are its best trial's."""
+    parameters_from: Annotated[list[ParametersFrom], Field(max_length=16), Keyed("step")] = []
+    """Parameters from earlier steps. They replace inherited ones and earlier entries', but not the step's own."""
 
 
 class Composed(Model):

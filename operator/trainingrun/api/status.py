@@ -159,6 +159,10 @@ class Output(Record):
     """Stored files and folders, shallowest first."""
     complete: bool = False
     """Whether `paths` names all of them."""
+    parameters: Schemaless | None = None
+    """What a step wrote to `parameters.json`."""
+    parameters_error: str | None = None
+    """Why that file cannot be used."""
 
 
 class Promotion(Record):
@@ -306,6 +310,12 @@ class StepStatus(Record):
     """Whether it last ran with `when: Always`, which no stop interrupts."""
     interrupted: dict[str, int] = {}
     """By `hash`, the executions that an edit cut short. Taking the edit back resumes them."""
+    parameters: Schemaless | None = None
+    """What it hands on to `parametersFrom`."""
+    best_trial: str | None = None
+    """If it is a sweep, the trial that later steps were given."""
+    search: str | None = None
+    """If it is a sweep, the hash of the fields that decide how far it goes and which trial wins."""
 
 
 class RunReference(Record):
@@ -556,7 +566,7 @@ class Status(Record):
     def to_json(self) -> dict[str, Any]:
         counters = self.model_dump(include={"attempt", "failures", "disruptions", "gpu_seconds"})
         if self.sweep:
-            counters["sweep"] = self.sweep.model_dump(mode="json", exclude_none=True)
+            counters["sweep"] = self.sweep.to_json()
         return super().to_json() | counters
 
 

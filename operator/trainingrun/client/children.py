@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from trainingrun.api.status import Phase, Reason
 from trainingrun.client.runs import RunView
 
-_LETTERS = {"r": Phase.RUNNING, "s": Phase.SUCCEEDED, "f": Phase.FAILED}
+STOPPED = "Stopped"
+_LETTERS = {"r": Phase.RUNNING, "s": Phase.SUCCEEDED, "f": Phase.FAILED, "x": STOPPED}
 # How the operator's messages name a part.
 _NAMED = re.compile(r"\bTrial (\d+) (?:\(|is waiting)|\bStep (\S+) (?:failed|is waiting)")
 _NO_TROUBLE = (None, Reason.STARTING, Reason.TRAINING, Reason.COLLECTING_RESULTS, Reason.SUSPENDED)
@@ -26,7 +27,7 @@ class ChildSummary:
 
     @property
     def ended(self) -> bool:
-        return self.phase in (Phase.SUCCEEDED, Phase.FAILED, "Skipped")
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED, "Skipped", STOPPED)
 
     @property
     def troubled(self) -> bool:

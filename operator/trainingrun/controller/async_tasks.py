@@ -13,6 +13,7 @@ from trainingrun.controller.object_cache import Key
 from trainingrun.controller.runs.clusters import Clusters
 from trainingrun.controller.runs.mlflow import MlflowAdapter
 from trainingrun.controller.runs.notifier import Notifier
+from trainingrun.controller.runs.sampler import Sampler
 from trainingrun.controller.runs.secrets import masked_log
 from trainingrun.controller.runs.stacks import take_stacks
 from trainingrun.lifecycle.plan import (
@@ -20,6 +21,7 @@ from trainingrun.lifecycle.plan import (
     Collect,
     FindTrace,
     FindWorkload,
+    FollowCurves,
     HandOver,
     Notify,
     OpenExperiment,
@@ -27,6 +29,7 @@ from trainingrun.lifecycle.plan import (
     Promote,
     ReadLog,
     RegisterModel,
+    SuggestPoints,
     TakeStacks,
     Withdraw,
 )
@@ -47,8 +50,9 @@ class AsyncTasks:
     clusters: Clusters
     notifier: Notifier
     wake: Callable[[Key], None]
-    # How often the status of a run on another cluster is read.
+    # How often the status of a run on another cluster is read, and the curves of a sweep's trials.
     poll_interval: float
+    sampler: Sampler = field(default_factory=Sampler)
     # For each run, the tasks that its latest plan lists, with their answers so far.
     _wanted: dict[Key, dict[str, Any]] = field(default_factory=dict)
     _running: dict[tuple[Key, str], asyncio.Task[None]] = field(default_factory=dict)
@@ -70,6 +74,7 @@ class AsyncTasks:
     def stop(self) -> None:
         for task in self._running.values():
             task.cancel()
+        self.sampler.stop()
 
     async def _run(self, key: Key, request: AsyncTask[object]) -> None:
         name, delay = request.key, _FIRST_RETRY
@@ -88,7 +93,7 @@ class AsyncTasks:
                     delay = min(
                         delay * 2, _LAST_NOTIFICATION_RETRY if isinstance(request, Notify) else _LAST_RETRY
                     )
-                elif isinstance(request, HandOver):
+                elif isinstance(request, HandOver | FollowCurves):
                     await asyncio.sleep(self.poll_interval)
                     delay = _FIRST_RETRY
                 else:
@@ -128,6 +133,10 @@ class AsyncTasks:
                 return await self.mlflow.open_run(namespace, request)
             case Collect():
                 return await self.mlflow.collect(namespace, request)
+            case FollowCurves():
+                return await self.mlflow.read_curves(namespace, request)
+            case SuggestPoints():
+                return await self.sampler.suggest(request)
             case FindTrace():
                 return await self.mlflow.find_trace(namespace, request)
             case RegisterModel():

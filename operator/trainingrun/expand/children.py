@@ -11,14 +11,15 @@ from graphlib import CycleError, TopologicalSorter
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.defaults import NEVER_INHERITED, apply_defaults
-from trainingrun.api.errors import refuse
-from trainingrun.api.hashes import STEP_FIELDS, digest, spec_hashes
+from trainingrun.api.errors import Path, refuse
+from trainingrun.api.hashes import STEP_FIELDS, digest, search_hash, spec_hashes, taking_hash
 from trainingrun.api.spec import Spec
+from trainingrun.api.spellings import shortest
 from trainingrun.expand import code_files
 from trainingrun.expand.attempt import run_label
-from trainingrun.expand.trials import trial_parameters
 
 _PARENTS_OWN = ("steps", "stepReruns", "sweep", "suspend", "cancel")
+_STEPS_OWN = (*STEP_FIELDS, "codeFiles", "parametersFrom")
 _CODE_SOURCES = ("uri", "git", "configMapName", "files")
 
 
@@ -42,6 +43,12 @@ class Node:
     settings: str
     # Of the part of that which can mend a failure.
     remedy: str
+    # The steps of `parametersFrom`, the parameters that they do not replace, and a hash of both.
+    takes: tuple[str, ...] = ()
+    own_parameters: frozenset[str] = frozenset()
+    taking: str | None = None
+    # For a sweep, of what decides how far it goes and which trial wins.
+    search: str | None = None
 
 
 def graph(spec: Spec, raw: Obj) -> list[Node]:
@@ -49,17 +56,16 @@ def graph(spec: Spec, raw: Obj) -> list[Node]:
     positions = {step.name: position for position, step in enumerate(spec.steps)}
     after: dict[str, tuple[str, ...]] = {}
     for position, step in enumerate(spec.steps):
-        named = [(("after", n), name) for n, name in enumerate(step.after)]
-        for path, name in [
-            *named,
-            *((("inputs", n, "step"), i.step) for n, i in enumerate(step.inputs) if i.step),
-        ]:
+        named: list[tuple[Path, str]] = [(("after", n), name) for n, name in enumerate(step.after)]
+        named += [(("inputs", n, "step"), i.step) for n, i in enumerate(step.inputs) if i.step]
+        named += [(("parametersFrom", n, "step"), each.step) for n, each in enumerate(step.parameters_from)]
+        for path, name in named:
             if name not in positions:
                 raise refuse(
                     ("steps", position, *path),
                     f"there is no step {name!r}; use one of {', '.join(positions)}",
                 )
-        after[step.name] = tuple(sorted({*step.after, *(each.step for each in step.inputs if each.step)}))
+        after[step.name] = tuple(sorted({name for _, name in named}))
     try:
         order = list(TopologicalSorter(after).static_order())
     except CycleError as error:
@@ -71,6 +77,7 @@ def graph(spec: Spec, raw: Obj) -> list[Node]:
     specs = step_specs(raw)
     for name in order:
         step, own = spec.steps[positions[name]], specs[positions[name]]
+        taking = taking_hash(raw["steps"][positions[name]])
         nodes[name] = Node(
             name=name,
             position=positions[name],
@@ -82,15 +89,19 @@ def graph(spec: Spec, raw: Obj) -> list[Node]:
             always=step.when == "Always",
             reusable=step.reuse == "IfUnchanged",
             spec=own,
-            hash=step_hash(own, [nodes[earlier].hash for earlier in after[name]]),
+            hash=step_hash(own, [nodes[earlier].hash for earlier in after[name]], taking),
             settings=digest(own, 8),
             remedy=remedy_hash(own, spec_hashes(own).runtime_hash),
+            takes=tuple(each.step for each in step.parameters_from),
+            own_parameters=frozenset(step.parameters),
+            taking=taking,
+            search=search_hash(shortest({"sweep": own["sweep"]})) if step.sweep else None,
         )
     return list(nodes.values())
 
 
-def step_hash(spec: Obj, earlier: Sequence[str]) -> str:
-    return digest([spec_hashes(spec).spec_hash, earlier], 10)
+def step_hash(spec: Obj, earlier: Sequence[str], taking: str | None = None) -> str:
+    return digest([spec_hashes(spec).spec_hash, [*earlier, taking] if taking else earlier], 10)
 
 
 def remedy_hash(spec: Obj, runtime_hash: str | None) -> str:
@@ -115,7 +126,7 @@ def result_nodes(nodes: Sequence[Node]) -> list[Node]:
 
 
 def inherit(parent: Obj, step: Obj) -> Obj:
-    own = {key: value for key, value in step.items() if key not in (*STEP_FIELDS, "codeFiles")}
+    own = {key: value for key, value in step.items() if key not in _STEPS_OWN}
     withheld = {*_PARENTS_OWN, *NEVER_INHERITED, "inputs", *(own.keys() & {"gpu"})}
     if "command" in own:
         withheld.add("args")
@@ -144,13 +155,13 @@ def with_inputs(spec: Obj, uris: Mapping[str, str]) -> Obj:
     return spec | {"inputs": inputs} if inputs else spec
 
 
-def trial_spec(spec: Spec, raw: Obj, index: int) -> Obj:
+def trial_spec(spec: Spec, raw: Obj, values: Obj) -> Obj:
     assert spec.sweep is not None
     own = {key: value for key, value in raw.items() if key not in (*_PARENTS_OWN, *NEVER_INHERITED)}
     # The parent judges a trial by what the trial's status keeps.
     needed = [spec.sweep.objective.metric, *spec.judged_metrics, *spec.tracking.metrics]
     return own | {
-        "parameters": own.get("parameters", {}) | trial_parameters(spec.sweep, index),
+        "parameters": own.get("parameters", {}) | values,
         "tracking": own.get("tracking", {}) | {"metrics": list(dict.fromkeys(needed))[:20]},
     }
 

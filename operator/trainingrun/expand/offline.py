@@ -14,7 +14,7 @@ from trainingrun.expand.attempt import Attempt, OperatorConfig, output_uri
 from trainingrun.expand.children import graph, step_specs
 from trainingrun.expand.validation import composite
 from trainingrun.expand.validation.validator import Candidate, ClusterFacts, validate
-from trainingrun.expand.warnings import about, registration
+from trainingrun.expand.warnings import about, registration, sweeps
 
 _NO_UID = "00000000-0000-0000-0000-000000000000"
 
@@ -75,6 +75,8 @@ def warnings(
         return list(about(attempt, registry.named(attempt.engine).warnings(attempt)))
     raw = tidy(document["spec"])
     found = list(registration.warnings(attempt.spec))
+    if attempt.spec.sweep:
+        found += sweeps.warnings(attempt.spec.sweep)
     if attempt.spec.steps:
         found += registration.of_pipeline(attempt.spec, graph(attempt.spec, raw))
         found += code_files.warnings(raw["steps"], step_specs(raw), stored)

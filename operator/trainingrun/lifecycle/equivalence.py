@@ -9,7 +9,15 @@ from dataclasses import replace
 
 from trainingrun.api.base import Obj
 from trainingrun.api.defaults import with_defaults
-from trainingrun.api.hashes import RUNTIME, STEP_FIELDS, TRAINED, digest, spec_hashes
+from trainingrun.api.hashes import (
+    RUNTIME,
+    STEP_FIELDS,
+    TRAINED,
+    digest,
+    search_hash,
+    spec_hashes,
+    taking_hash,
+)
 from trainingrun.api.merge import tidy
 from trainingrun.api.spec import Spec
 from trainingrun.api.spellings import shortest, spellings
@@ -24,16 +32,18 @@ _HOW = RUNTIME | {"steps"}
 
 def _trained(raw: Obj) -> str:
     own = {key: value for key, value in raw.items() if key != "steps"}
+    specs = [shortest(each) for each in step_specs(raw)]
     places = [
         [
             step["name"],
             sorted(step.get("after", [])),
             step.get("when") == "Always",
             step.get("reuse") == "Never",
+            *filter(None, [search_hash(spec), taking_hash(step)]),
         ]
-        for step in raw.get("steps", [])
+        for step, spec in zip(raw.get("steps", []), specs, strict=True)
     ]
-    return digest([places, [spec_hashes(shortest(each)).spec_hash for each in (own, *step_specs(raw))]])
+    return digest([places, [spec_hashes(each).spec_hash for each in (shortest(own), *specs)]])
 
 
 def _runtime(raw: Obj, run: Run) -> str:
@@ -110,8 +120,10 @@ def with_step_hashes(nodes: Sequence[Node], steps: Sequence[StepStatus], revised
         if step and not revised:
             hashes[node.name] = step.hash
             continue
-        hashes[node.name] = step_hash(shortest(node.spec), earlier)
+        hashes[node.name] = step_hash(shortest(node.spec), earlier, node.taking)
         if step and hashes[node.name] not in (known := {step.hash, *step.interrupted}):
-            others = (step_hash(each, earlier) for each in spellings(node.spec, TRAINED, len(nodes)))
+            others = (
+                step_hash(each, earlier, node.taking) for each in spellings(node.spec, TRAINED, len(nodes))
+            )
             hashes[node.name] = next((each for each in others if each in known), hashes[node.name])
     return [replace(node, hash=hashes[node.name]) for node in nodes]

@@ -5,15 +5,20 @@ repeating one is safe. Tasks are slow calls that run in the background for as lo
 them, and whose answers come back in `ObservedState.answers`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Generic, Literal, TypeVar
 
 from trainingrun.api.base import Obj
+from trainingrun.api.curves import Curve
+from trainingrun.api.hashes import digest
 from trainingrun.api.mlflow import Register, Tracking
 from trainingrun.api.promotion import Claim
 from trainingrun.api.results import ExternalError, Reading, Trace
 from trainingrun.api.status import LeaderPod, Notification, Output, Promotion, Status
+from trainingrun.api.sweep import Objective, Sweep
+from trainingrun.api.sweep_status import SweepStatus
 from trainingrun.lifecycle.observed.job import Job
 from trainingrun.lifecycle.observed.pod import Pod
 
@@ -138,6 +143,32 @@ class Collect(AsyncTask[Reading]):
     judged: tuple[str, ...] = ()
     # To be noted in MLflow.
     output: Output | None = None
+    stopped: str | None = None
+
+
+@dataclass(frozen=True)
+class FollowCurves(AsyncTask[Mapping[str, Curve] | ExternalError]):
+    """Keep reading these trials' objective from MLflow. The answer is by their names."""
+
+    tracking: Tracking
+    parent_uid: str
+    objective: Objective
+    running: tuple[str, ...]
+    ended: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SuggestPoints(AsyncTask[tuple[int, ...] | ExternalError]):
+    """For a Bayesian sweep's next trials; `count` of them, or as many as an earlier request asked for."""
+
+    sweep: Sweep
+    status: SweepStatus
+    count: int
+
+    @property
+    def key(self) -> str:
+        """Not of the results, or trials that end in quick succession would keep the next from starting."""
+        return f"SuggestPoints({digest([self.sweep.to_json(), self.status.points])})"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from trainingrun.tracking.schema import MlflowRun
 from trainingrun.tracking.search import tagged_runs
 
 # The first of these that a run has is its leader, on every engine.
-_LEADERS = ("master-0", "chief-0", "worker-0")
+LEADERS = ("master-0", "chief-0", "worker-0")
 
 
 async def note_output(rest: Rest, runs: Sequence[MlflowRun], output: Output) -> None:
@@ -22,6 +22,13 @@ async def note_output(rest: Rest, runs: Sequence[MlflowRun], output: Output) -> 
         text = output.model_dump_json(include={"uri", "files"})
         tag = {"run_id": runs[0].info.run_id, "key": names.TAG_OUTPUT, "value": text}
         await rest.write_if_allowed("runs/set-tag", tag)
+
+
+async def note_stop(rest: Rest, runs: Sequence[MlflowRun], why: str) -> None:
+    for run in runs:
+        if names.TAG_STOPPED not in run.tags:
+            tag = {"run_id": run.info.run_id, "key": names.TAG_STOPPED, "value": why[:1000]}
+            await rest.write_if_allowed("runs/set-tag", tag)
 
 
 async def find_trace(rest: Rest, cluster: str, namespace: str, name: str) -> Trace | None:
@@ -40,7 +47,7 @@ async def find_trace(rest: Rest, cluster: str, namespace: str, name: str) -> Tra
         uid=uid[:100],
         attempt=attempt,
         revision=int(revision) if revision.isdecimal() and len(revision) < 10 else None,
-        leader=next((each for each in _LEADERS if each in replicas), _LEADERS[0]),
+        leader=next((each for each in LEADERS if each in replicas), LEADERS[0]),
         output=next(filter(None, map(_output, last)), None),
     )
 

@@ -9,18 +9,20 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 from weakref import WeakValueDictionary
 
 import aiohttp
 
+from trainingrun.api.curves import Curve
 from trainingrun.api.names import TAG_ATTEMPT, TAG_UID
 from trainingrun.api.promotion import Claim
 from trainingrun.api.results import ExternalError, Reading, Trace
 from trainingrun.api.status import Output, Promotion
 from trainingrun.tracking import create, finalize, grouping, history, promotion, registry, traces
+from trainingrun.tracking.curves import SweepCurves
 from trainingrun.tracking.merge import merge
 from trainingrun.tracking.origins import Origins
 from trainingrun.tracking.rest import MlflowError, Rest, open_session
@@ -108,7 +110,12 @@ class Tracker:
         return max(0.0, known.last_shown - known.first_shown) if known and known.first_shown else 0.0
 
     async def collect(
-        self, target: Target, close_as: Outcome, judged: Sequence[str] = (), output: Output | None = None
+        self,
+        target: Target,
+        close_as: Outcome,
+        judged: Sequence[str] = (),
+        output: Output | None = None,
+        stopped: str | None = None,
     ) -> Reading:
         """Read an ended attempt again and close its runs. With a problem in the answer, call again."""
         rest = self._rest(target.server)
@@ -123,10 +130,20 @@ class Tracker:
         try:
             if output:
                 await traces.note_output(rest, runs, output)
+            if stopped:
+                await traces.note_stop(rest, runs, stopped)
             await finalize.close_attempt(rest, runs, target, close_as)
         except MlflowError as error:
             return Reading(reading.results, error.problem)
         return reading
+
+    async def read_curves(
+        self, server: Server, sweep: SweepCurves, running: Sequence[str], ended: Sequence[str]
+    ) -> Mapping[str, Curve] | ExternalError:
+        try:
+            return await sweep.read(self._rest(server), self._cluster, running, ended)
+        except MlflowError as error:
+            return error.problem
 
     async def find_trace(self, server: Server, namespace: str, name: str) -> Trace | ExternalError | None:
         try:

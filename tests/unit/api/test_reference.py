@@ -62,4 +62,5 @@ def test_the_reference_has_each_field_once():
     parts = re.split(r"(?m)^#+ (?:Status|A schedule's .*)$", (ROOT / "docs/reference/fields.md").read_text())
     for text, model in zip(parts, (Spec, Status, ScheduleSpec, ScheduleStatus), strict=True):
         assert sorted(re.findall(r"^\| `(\w+)` ", text, re.MULTILINE)) == sorted(field_names(model))
-    assert re.findall(r"`steps\[\]\.(\w+)`", parts[0]) == ["name", "after", "when", "reuse", "codeFiles"]
+    own = ["name", "after", "when", "reuse", "codeFiles", "parametersFrom"]
+    assert re.findall(r"`steps\[\]\.(\w+)`", parts[0]) == own

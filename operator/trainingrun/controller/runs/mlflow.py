@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Literal
 
 from trainingrun.api.addresses import for_mlflow
 from trainingrun.api.agent_plan import OUTPUT_FOLDER
+from trainingrun.api.curves import Curve
 from trainingrun.api.mlflow import Tracking
 from trainingrun.api.results import ExternalError, Reading, Trace
 from trainingrun.api.status import Promotion
@@ -19,6 +20,7 @@ from trainingrun.controller.workqueue import FairSet
 from trainingrun.lifecycle.plan import (
     Collect,
     FindTrace,
+    FollowCurves,
     OpenExperiment,
     OpenRun,
     Promote,
@@ -26,11 +28,14 @@ from trainingrun.lifecycle.plan import (
     Tracked,
 )
 from trainingrun.tracking import Origins, Registration, Server, Target, Tracker
+from trainingrun.tracking.curves import SweepCurves
 
 log = logging.getLogger(__name__)
 
 METRIC_WRITES_A_SECOND = 20
 _SECRET_REUSE = 10.0
+# Long enough to outlast the gap between two trials.
+_CURVES_KEPT = 120.0
 _CLEANUP_RETRY = 15.0
 _CLEANUP_TRIES = 240
 
@@ -54,6 +59,7 @@ class MlflowAdapter:
         self._shown: dict[str, Reading] = {}
         self._unshown = FairSet()
         self._secrets: dict[tuple[str, str], tuple[float, dict[str, str] | None]] = {}
+        self._curves: dict[object, tuple[SweepCurves, asyncio.TimerHandle]] = {}
         self._cleanups: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._cleanups_due: set[tuple[str, str]] = set()
 
@@ -110,7 +116,19 @@ class MlflowAdapter:
     async def collect(self, namespace: str, task: Collect) -> Reading:
         if isinstance(server := await self._server(namespace, task.of.tracking), ExternalError):
             return Reading(problem=server)
-        return await self.tracker.collect(_target(server, task.of), task.close_as, task.judged, task.output)
+        return await self.tracker.collect(
+            _target(server, task.of), task.close_as, task.judged, task.output, task.stopped
+        )
+
+    async def read_curves(self, namespace: str, task: FollowCurves) -> Mapping[str, Curve] | ExternalError:
+        if isinstance(server := await self._server(namespace, task.tracking), ExternalError):
+            return server
+        key = namespace, task.parent_uid, task.objective, server
+        sweep, expiry = self._curves.get(key) or (SweepCurves(*key[:3]), None)
+        if expiry:
+            expiry.cancel()
+        self._curves[key] = sweep, asyncio.get_running_loop().call_later(_CURVES_KEPT, self._curves.pop, key)
+        return await self.tracker.read_curves(server, sweep, task.running, task.ended)
 
     async def find_trace(self, namespace: str, task: FindTrace) -> Trace | Literal[False] | ExternalError:
         if isinstance(server := await self._server(namespace, task.tracking), ExternalError):

@@ -7,7 +7,12 @@ from trainingrun.api.base import Obj
 from trainingrun.controller.object_cache import Key, ObjectCache
 
 _METADATA = ("namespace", "name", "uid", "generation", "resourceVersion", "deletionTimestamp", "finalizers")
-_ANNOTATIONS = (names.ANNOTATION_RECEIPT, names.ANNOTATION_APPLIED, names.ANNOTATION_MLFLOW_PARENT)
+_ANNOTATIONS = (
+    names.ANNOTATION_RECEIPT,
+    names.ANNOTATION_APPLIED,
+    names.ANNOTATION_MLFLOW_PARENT,
+    names.ANNOTATION_STOPPED,
+)
 _LABELS = (names.LABEL_PARENT, names.LABEL_PARENT_UID)
 
 

@@ -89,6 +89,8 @@ def _check_composite(run: Candidate, cluster: ClusterFacts) -> None:
     if spec.steps and not tracked_by_step and (spec.gates or spec.register_):
         _check_tracking(spec, "gates" if spec.gates else "register", cluster)
     piped = any(each.step for step in spec.steps for each in step.inputs)
+    sweeps = {step.name for step in spec.steps if step.sweep}
+    piped = piped or any(each.step not in sweeps for step in spec.steps for each in step.parameters_from)
     stored = spec.storage.uri or any(step.storage.uri or step.cluster_name for step in spec.steps)
     if piped and not stored and cluster.defaults is not None:
         raise refuse(("storage", "uri"), "steps pass outputs through storage; set it")

@@ -8,14 +8,14 @@ from trainingrun.api.spec import Spec
 from trainingrun.expand.children import Node, result_nodes
 
 _TRAINS = re.compile(r"(re|pre)?train(ing)?(-|$)|fine-?tun|fit(-|$)")
-_LOWER_IS_BETTER = re.compile(
+LOWER_IS_BETTER = re.compile(
     r"(?i)(^|[^a-z])(loss|err|error|rmse|mse|mae|mape|perplexity|ppl|wer|cer|fid|latency)($|[^a-z])"
 )
 
 
 def warnings(spec: Spec) -> Iterator[FieldError]:
     rule = spec.register_.if_better if spec.register_ else None
-    if rule and "direction" not in rule.model_fields_set and _LOWER_IS_BETTER.search(rule.metric):
+    if rule and "direction" not in rule.model_fields_set and LOWER_IS_BETTER.search(rule.metric):
         yield FieldError(
             ("spec", "register", "ifBetter"),
             f"the model with the highest {rule.metric} would be promoted; set direction: Minimize",

@@ -1,5 +1,6 @@
 """What a user can do to a live attempt: cancel it, suspend it, or edit its spec."""
 
+from trainingrun.api.names import ANNOTATION_STOPPED
 from trainingrun.api.status import Phase, Reason
 from trainingrun.lifecycle.context import ReconcileContext, one_line
 from trainingrun.lifecycle.rules import Verdict, first_answer
@@ -16,7 +17,8 @@ def interrupt_or(ctx: ReconcileContext, otherwise: Verdict | None) -> Verdict | 
 
 
 def cancelled(ctx: ReconcileContext) -> Verdict | None:
-    return Verdict(Reason.CANCELLED, CANCELLED, final=True) if ctx.policy.cancel else None
+    message = ctx.run.annotations.get(ANNOTATION_STOPPED, CANCELLED)
+    return Verdict(Reason.CANCELLED, one_line(message), final=True) if ctx.policy.cancel else None
 
 
 def _suspended(ctx: ReconcileContext) -> Verdict | None:

@@ -3,27 +3,36 @@
 from collections.abc import Sequence
 
 from trainingrun.api.spec import Spec
-from trainingrun.api.status import Phase, Reason
+from trainingrun.api.status import Phase, Reason, StepStatus
 from trainingrun.expand.children import Node
 from trainingrun.lifecycle.backup.receipt import child_status
-from trainingrun.lifecycle.composite import child_values, pipeline, sweep
+from trainingrun.lifecycle.composite import child_values, pipeline, sweep_ending
 from trainingrun.lifecycle.composite.child_runs import notes, reference
+from trainingrun.lifecycle.composite.trials import state
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.results.gates import finish, judge
 from trainingrun.lifecycle.results.registration import Source
 
 
+def _renewed(ctx: ReconcileContext, step: StepStatus) -> bool:
+    """Whether it is a sweep that went on in this revision, as the same execution."""
+    ended = found.completion_time if step.best_trial and (found := child_status(ctx, step.run)) else None
+    return bool(ended and ctx.status.start_time and ended > ctx.status.start_time)
+
+
 def sum_up(ctx: ReconcileContext, spec: Spec, nodes: Sequence[Node]) -> None:
     reused = False
     if spec.sweep:
-        best = ctx.status.sweep.best if ctx.status.sweep else None
-        name, token, failed = best.run if best else "", "", sweep.failure(ctx, spec.sweep)
-        success, where = f"The best trial is {name}.", notes(ctx).source
+        best = state(ctx).best
+        name, token, failed = best.run if best else "", "", sweep_ending.failure(spec.sweep, state(ctx))
+        success, where = sweep_ending.success(spec.sweep, state(ctx)), notes(ctx).source
     else:
         metrics, step = pipeline.gather(ctx, nodes)
         last = pipeline.result_step(ctx, nodes)
         name, token = (last.run or "", f"{last.hash}-{last.execution}") if last else ("", "")
-        reused = last is not None and last.execution < ctx.status.attempt
+        if last and last.best_trial:
+            token += f"-{last.best_trial}"
+        reused = last is not None and last.execution < ctx.status.attempt and not _renewed(ctx, last)
         failed = f"Step {step.name} failed ({step.reason}): {step.message}" if step else None
         success = f"All {len(nodes)} steps succeeded."
         where = reference(found) if (found := child_status(ctx, name)) else None

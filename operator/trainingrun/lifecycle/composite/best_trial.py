@@ -16,12 +16,13 @@ from trainingrun.api.results import ExternalError
 from trainingrun.api.spec import Spec
 from trainingrun.api.status import Output, Phase, RunReference, Status, TrackingStatus
 from trainingrun.api.sweep import Sweep
-from trainingrun.api.sweep_status import BestTrial
+from trainingrun.api.sweep_status import SUCCEEDED, BestTrial
 from trainingrun.expand.trials import trial_parameters
 from trainingrun.lifecycle.backup.receipt import child_status
 from trainingrun.lifecycle.composite.child_runs import note, notes, reference
 from trainingrun.lifecycle.composite.child_values import READING, tracked_at, with_histories
-from trainingrun.lifecycle.composite.trials import SUCCEEDED, state, trial_name, update
+from trainingrun.lifecycle.composite.sweep_ending import likeliest
+from trainingrun.lifecycle.composite.trials import note_score, state, trial_name, update
 from trainingrun.lifecycle.context import ReconcileContext, one_line
 from trainingrun.lifecycle.plan import Collect, FindTrace
 from trainingrun.lifecycle.results.metrics import bounded
@@ -42,9 +43,10 @@ class _Result:
 
 
 def notice_objective(ctx: ReconcileContext, sweep: Sweep) -> None:
-    if notes(ctx).objective != (objective := digest(sweep.objective.to_json(), 8)):
+    ranking = {name: value for name, value in sweep.objective.to_json().items() if name != "goal"}
+    if notes(ctx).objective != (objective := digest(ranking, 8)):
         note(ctx, objective=objective)
-        update(ctx, picking_from=_THE_BEST if SUCCEEDED in state(ctx).trials else None)
+        update(ctx, picking_from=_THE_BEST if SUCCEEDED in state(ctx).trials else None, scores="", logged=[])
 
 
 def offer(ctx: ReconcileContext, sweep: Sweep, index: int, status: Status) -> None:
@@ -123,23 +125,32 @@ def _read_deleted(ctx: ReconcileContext, spec: Spec, sweep: Sweep, index: int) -
 
 def _consider(ctx: ReconcileContext, sweep: Sweep, index: int, result: _Result) -> None:
     metric, aggregate, best = sweep.objective.metric, sweep.objective.aggregate, state(ctx).best
-    if (text := result.tracking.value(metric, aggregate)) is None or math.isnan(value := float(text)):
+    text, sign = result.tracking.value(metric, aggregate), sweep.objective.sign
+    note_score(ctx, sweep, index, value := float(text or "nan"))
+    if text is None or math.isnan(value):
+        if best is None:
+            update(ctx, logged=likeliest(metric, [*state(ctx).logged, *result.tracking.metrics]))
         return
-    sign = 1 if sweep.objective.direction == "Maximize" else -1
     # Of equals the first trial wins, in whatever order they finish.
     if best and (sign * float(best.value), -best.trial) >= (sign * value, -index):
         return
     parameters = {
-        name: one_line(scalar_text(each), 100) for name, each in trial_parameters(sweep, index).items()
+        name: one_line(scalar_text(each), 100)
+        for name, each in trial_parameters(sweep, state(ctx), index).items()
     }
-    update(ctx, best=BestTrial(run=trial_name(ctx, index), trial=index, parameters=parameters, value=text))
+    update(
+        ctx,
+        best=BestTrial(run=trial_name(ctx, index), trial=index, parameters=parameters, value=text),
+        logged=[],
+    )
     # Kept here, because the trial may be deleted before the sweep is judged.
     kept = {name: getattr(result.tracking, name) for name in ("metrics", "extremes", "omitted_metrics")}
     note(ctx, source=result.source)
     ctx.set(
         tracking=(ctx.status.tracking or _UNKNOWN).replace(**kept),
         summary=f"{one_line(aggregate_name(metric, aggregate), 40)}={value:.4g}",
-        output=result.output and result.output.replace(paths=[], complete=False),
+        output=result.output
+        and result.output.replace(paths=[], complete=False, parameters=None, parameters_error=None),
     )
     if result.doubt:
         warn(ctx, JUDGED_FIELD, result.doubt)

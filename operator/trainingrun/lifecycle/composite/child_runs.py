@@ -41,16 +41,23 @@ def find(ctx: ReconcileContext, name: str) -> Run | None:
 
 
 def keep(
-    ctx: ReconcileContext, part: str, label: tuple[str, str], spec: Obj, stoppable: bool, new: bool
+    ctx: ReconcileContext,
+    part: str,
+    label: tuple[str, str],
+    spec: Obj,
+    stoppable: bool,
+    new: bool,
+    stop: str | None = None,
 ) -> Status:
     """Make the child match `spec`, and return its status once that speaks of this spec.
 
     `new` says that the status being decided is the first to name the child, which proves that it never ran.
+    `stop` is why this child alone is to be cancelled.
     """
     run = ctx.run
     if ctx.policy.suspend and not notes(ctx).stopping:
         spec = spec | {"suspend": True}
-    if notes(ctx).stopping and stoppable:
+    if stop or (notes(ctx).stopping and stoppable):
         spec = spec | {"cancel": True}
     body = child(run.namespace, run.name, ctx.first_uid, part, label, spec)
     # Compared with what was last applied, so a user who suspends or cancels one child is not overruled.
@@ -60,12 +67,14 @@ def keep(
         status = found.status if found.status.observed_generation == found.generation else _UNSEEN
         # The parent has checked the spec, so the error is in the defaults. The child starts once they are fixed.
         judged = status.remote or (status.current and status.current.outcome and status.current.outcome.final)
-        waits = status.reason == Reason.INVALID_SPEC and not judged and not notes(ctx).stopping
+        waits = status.reason == Reason.INVALID_SPEC and not (judged or stop or notes(ctx).stopping)
         return status.replace(phase=Phase.PENDING) if waits else status
     if not new:
         ctx.require_live_read()
     if (tracking := notes(ctx).tracking) and notes(ctx).run_id:
         annotations[names.ANNOTATION_MLFLOW_PARENT] = f"{notes(ctx).run_id} {tracking.uri}"
+    if stop:
+        annotations[names.ANNOTATION_STOPPED] = stop
     if found is None and (progress := receipt.of_child(ctx, body["metadata"]["name"])):
         annotations[names.ANNOTATION_RECEIPT] = progress
     if not (found and found.deleting):
@@ -88,7 +97,9 @@ def hold(ctx: ReconcileContext, name: str, flag: str) -> None:
 
 
 def reference(status: Status) -> RunReference | None:
-    """Where a child's MLflow runs are."""
+    """Where a child's MLflow runs are; for a sweep, its best trial's."""
+    if status.composition:
+        return status.composition.source
     if (current := status.current) is None or current.tracking is None:
         return None
     tracking = current.tracking.model_copy(update={"metrics": [], "tags": _parent_tag(current.tracking.tags)})

@@ -11,7 +11,7 @@ from trainingrun.api.hashes import spec_hashes
 from trainingrun.api.status import Output, Phase, Reason, Status, StepStatus
 from trainingrun.expand.children import Node, child_name, remedy_hash, result_nodes, with_inputs
 from trainingrun.lifecycle.backup.receipt import child_status
-from trainingrun.lifecycle.composite import child_runs
+from trainingrun.lifecycle.composite import child_runs, step_parameters
 from trainingrun.lifecycle.composite.child_runs import Active, find, notes
 from trainingrun.lifecycle.context import ReconcileContext, one_line
 from trainingrun.lifecycle.revisions import MAX_INTERRUPTED
@@ -94,6 +94,7 @@ def replan(ctx: ReconcileContext, nodes: Sequence[Node], revised: bool, resuming
             name=node.name,
             phase=Phase.PENDING,
             hash=node.hash,
+            search=node.search,
             # The same `rerun` as before the edit, by which the child knows its checkpoint again.
             execution=cut_short.pop(node.hash, execution),
             interrupted=dict(sorted(cut_short.items(), key=lambda each: each[1])[-MAX_INTERRUPTED:]),
@@ -102,12 +103,14 @@ def replan(ctx: ReconcileContext, nodes: Sequence[Node], revised: bool, resuming
     def resumed(node: Node, step: StepStatus) -> StepStatus:
         """The same child and revision, so it goes on from its checkpoint or is only judged again."""
         counted = step.gpu_seconds if child_status(ctx, step.run) else 0
-        return afresh(node).replace(execution=step.execution, gpu_seconds=counted)
+        return afresh(node).replace(execution=step.execution, gpu_seconds=counted, best_trial=step.best_trial)
 
     def edited(node: Node) -> StepStatus | None:
         step = before.get(node.name)
         if step is None or step.hash != node.hash:
             return afresh(node)
+        if step.search != node.search and not _stopped(step):
+            return resumed(node, step)
         if step.phase == Phase.FAILED and step.reason != Reason.CANCELLED and _may_be_mended(ctx, node, step):
             return resumed(node, step)
         if resuming and step.reason == Reason.CANCELLED and _runs_differently(ctx, node, step):
@@ -147,6 +150,8 @@ def advance(ctx: ReconcileContext, nodes: Sequence[Node], may_start: bool) -> bo
             step = _record(ctx, node, step, status)
             if step.phase not in _ENDED:
                 active.append(Active(f"Step {node.name}", status))
+        if steps[node.name].best_trial not in (None, step.best_trial):
+            steps |= _after_a_new_best(ctx, node, nodes, steps)
         steps[node.name] = step
     ctx.set(steps=list(steps.values()))
     if all(step.phase in _ENDED for step in steps.values()):
@@ -158,6 +163,23 @@ def advance(ctx: ReconcileContext, nodes: Sequence[Node], may_start: bool) -> bo
     )
     child_runs.show_progress(ctx, active, tally, begun=bool(done or failed))
     return False
+
+
+def _after_a_new_best(
+    ctx: ReconcileContext, sweep: Node, nodes: Sequence[Node], steps: dict[str, StepStatus]
+) -> dict[str, StepStatus]:
+    """A sweep that went on has a new best trial, so what follows it runs again."""
+    return {
+        node.name: StepStatus(
+            name=node.name,
+            phase=Phase.PENDING,
+            hash=steps[node.name].hash,
+            search=node.search,
+            execution=ctx.status.attempt,
+        )
+        for node in nodes
+        if sweep.name in node.upstream
+    }
 
 
 def _pass_on_edit(ctx: ReconcileContext, node: Node, step: StepStatus) -> StepStatus:
@@ -185,18 +207,22 @@ def _decide_start(
         )
         needed = {each["step"] for each in node.spec.get("inputs", []) if "step" in each}
         missing = next((other for other in earlier if other.name in needed and not other.output_uri), None)
+        failed_source = next(
+            (steps[each] for each in node.takes if steps[each].phase != Phase.SUCCEEDED), None
+        )
         if stopping and (untouched or not node.always):
             return step.replace(phase=SKIPPED, message="The pipeline was stopped first.")
         if (
-            blocker := (missing if missing and missing.phase != Phase.SUCCEEDED else None)
+            blocker := (missing if missing and missing.phase != Phase.SUCCEEDED else failed_source)
             if node.always
             else bad
         ):
             return step.replace(phase=SKIPPED, message=f"Step {blocker.name} did not succeed.")
-        if missing:
-            message = (
-                f"Step {missing.name} kept no output to take as an input. Set storage.uri, and change rerun."
-            )
+        if message := (
+            f"Step {missing.name} kept no output to take as an input. Set storage.uri, and change rerun."
+            if missing
+            else step_parameters.why_not_given(node, steps)
+        ):
             return step.replace(
                 phase=Phase.FAILED, reason=Reason.INPUT_FAILED, message=message, remedy=node.remedy
             )
@@ -214,12 +240,14 @@ def _keep(
     piped = [each for each in node.spec.get("inputs", []) if "step" in each]
     uris = {each["name"]: steps[each["step"]].output_uri or "" for each in piped}
     found = find(ctx, step.run or "")
+    given = {"parameters": step_parameters.given(node, steps)} if node.takes else {}
     if found and found.raw_spec.get("rerun") == token:
         # A `reuse: Never` step has a new output each time, which alone must not make this a new revision.
         uris |= {
             each["name"]: each["uri"] for each in found.raw_spec.get("inputs", []) if each["name"] in uris
         }
-    spec: Obj = with_inputs(node.spec, uris) | {"rerun": token}
+        given = {name: found.raw_spec.get(name, {}) for name in given}
+    spec: Obj = with_inputs(node.spec, uris) | given | {"rerun": token}
     return child_runs.keep(ctx, node.name, (names.LABEL_STEP, node.name), spec, not node.always, new)
 
 
@@ -237,9 +265,10 @@ def _record(ctx: ReconcileContext, node: Node, step: StepStatus, status: Status)
             remedy=node.remedy, message=one_line(status.message or "", 600), gpu_seconds=status.gpu_seconds
         )
     output = status.output.uri if status.output else None
-    return step.replace(
+    step = step.replace(
         summary=status.summary, output_uri=output, message=None, gpu_seconds=status.gpu_seconds
     )
+    return step_parameters.handed_on(node, step, status)
 
 
 def result_step(ctx: ReconcileContext, nodes: Sequence[Node]) -> StepStatus | None:

@@ -117,6 +117,9 @@ def _advance(ctx: ReconcileContext, spec: Spec, revised: bool) -> None:
     edited = revised or ctx.edited or ctx.status.reason == Reason.INVALID_SPEC
     edited = edited or notes(ctx).edit_due
     note(ctx, edit_due=edited and not revised and pipeline.setting_up_or_tearing_down(ctx, nodes))
+    if edited and run.child and ctx.new_runtime and notes(ctx).stopping and not ctx.policy.cancel:
+        # A pipeline's timeout cancels a step that is a sweep, and the pipeline decides whether it goes on.
+        note(ctx, stopping=Reason.TIMED_OUT)
     if edited and not notes(ctx).edit_due and notes(ctx).stopping != Reason.CANCELLED:
         ended = ctx.status.completion_time is not None
         timed_out = notes(ctx).stopping == Reason.TIMED_OUT and not ctx.new_runtime
@@ -176,6 +179,12 @@ def _open_parent_run(ctx: ReconcileContext) -> bool:
         names.TAG_ATTEMPT: "0",
         names.TAG_REPLICA: where.leader,
     }
+    # A sweep that is a step goes under its pipeline's run.
+    outer_run, _, server = ctx.run.annotations.get(names.ANNOTATION_MLFLOW_PARENT, "").partition(" ")
+    if server == where.tracking.uri:
+        tags |= {names.TAG_PARENT_RUN: outer_run}
+    if ctx.run.parent_uid:
+        tags |= {names.TAG_PARENT_UID: ctx.run.parent_uid}
     if (reading := ctx.ask(OpenRun(where, ctx.run.name, tags))) is None:
         return ctx.passed(notes(ctx).since + _PARENT_RUN_PATIENCE)
     if results := reading.results:

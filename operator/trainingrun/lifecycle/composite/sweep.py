@@ -1,31 +1,27 @@
-"""A sweep: which trials start, and how it ends."""
+"""A sweep: following its trials, and starting the next."""
+
+from datetime import timedelta
 
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.spec import Spec
 from trainingrun.api.status import Phase, Reason, Status
 from trainingrun.api.sweep import Sweep
+from trainingrun.api.sweep_status import FAILED, RUNNING, STOPPED, SUCCEEDED, WAITING
 from trainingrun.expand.children import trial_spec
+from trainingrun.expand.trials import first_release_trials, trial_count, trial_parameters
 from trainingrun.lifecycle.backup.receipt import child_status
-from trainingrun.lifecycle.composite import best_trial, child_runs
+from trainingrun.lifecycle.composite import best_trial, child_runs, early_stopping, sweep_ending
 from trainingrun.lifecycle.composite.child_runs import Active, find, notes
-from trainingrun.lifecycle.composite.trials import (
-    FAILED,
-    RUNNING,
-    SUCCEEDED,
-    WAITING,
-    part,
-    state,
-    trial_name,
-    update,
-)
+from trainingrun.lifecycle.composite.next_points import with_values
+from trainingrun.lifecycle.composite.trials import numbers, part, set_letter, state, trial_name, update
 from trainingrun.lifecycle.context import ReconcileContext, one_line
 
 
 def edit_must_wait(ctx: ReconcileContext) -> str | None:
     if ctx.policy.update_policy == "Restart":
         return None
-    names_ = (trial_name(ctx, index) for index, letter in enumerate(state(ctx).trials) if letter == RUNNING)
+    names_ = (trial_name(ctx, index) for index in numbers(ctx, RUNNING))
     return next(
         (name for name in names_ if (run := find(ctx, name)) and run.status.phase == Phase.RUNNING), None
     )
@@ -33,56 +29,89 @@ def edit_must_wait(ctx: ReconcileContext) -> str | None:
 
 def replan(ctx: ReconcileContext, sweep: Sweep) -> bool:
     """Take up an edit. Returns whether it leaves trials to run."""
-    trials = state(ctx).trials
+    update(ctx, distinct_from=first_release_trials(state(ctx)))
+    trials, count = state(ctx).trials, trial_count(sweep, state(ctx))
     if ctx.new_runtime and ctx.status.reason not in (Reason.COMPLETED, Reason.GATE_FAILED):
         trials = trials.replace(FAILED, WAITING)
-    trials = trials.rstrip(WAITING).ljust(sweep.trials, WAITING)
-    update(ctx, trials=trials)
+    update(ctx, trials=trials.rstrip(WAITING).ljust(count, WAITING))
     best_trial.notice_objective(ctx, sweep)
-    return WAITING in trials[: sweep.trials] and not _too_many_failed(sweep, trials)
-
-
-def _too_many_failed(sweep: Sweep, trials: str) -> bool:
-    return sweep.max_failed_trials is not None and trials.count(FAILED) > sweep.max_failed_trials
+    return WAITING in state(ctx).trials[:count] and not sweep_ending.is_over(sweep, state(ctx))
 
 
 def advance(ctx: ReconcileContext, spec: Spec, raw: Obj, may_start: bool) -> bool:
-    """Follow and start trials. Returns whether the sweep has ended."""
-    sweep, trials, active = spec.sweep, list(state(ctx).trials), []
+    """Follow, stop and start trials. Returns whether the sweep has ended."""
+    sweep, stopping = spec.sweep, notes(ctx).stopping
     assert sweep is not None
-
-    def keep(index: int, new: bool) -> None:
-        label = names.LABEL_TRIAL, str(index)
-        status = child_runs.keep(ctx, part(ctx, index), label, trial_spec(spec, raw, index), True, new)
-        _note_counted(ctx, index, new)
-        if child_runs.settled(status) or (status.finished and notes(ctx).stopping):
-            trials[index] = SUCCEEDED if status.phase == Phase.SUCCEEDED else FAILED
-            _record(ctx, sweep, index, status)
-        else:
-            trials[index] = RUNNING
-            active.append(Active(f"Trial {index}", status))
-
-    for index in [index for index, letter in enumerate(trials) if letter == RUNNING]:
-        keep(index, new=False)
-    waiting = [index for index, letter in enumerate(trials[: sweep.trials]) if letter == WAITING]
-    if notes(ctx).stopping or _too_many_failed(sweep, "".join(trials)):
-        waiting = []
-    while waiting and len(active) < sweep.parallelism and may_start and not ctx.policy.suspend:
-        keep(waiting.pop(0), new=True)
-    succeeded, failed = trials.count(SUCCEEDED), trials.count(FAILED)
-    update(ctx, trials="".join(trials), succeeded=succeeded, failed=failed, running=len(active))
+    trouble = None if stopping else early_stopping.stop_laggards(ctx, spec, sweep)
+    active = [each for index in numbers(ctx, RUNNING) if (each := _keep(ctx, spec, raw, index, new=False))]
     picking = best_trial.pick_again(ctx, spec, sweep)
-    if active or waiting:
-        tally = f"{succeeded} of {sweep.trials} trials have succeeded" + (
-            f", and {failed} failed." if failed else "."
-        )
-        child_runs.show_progress(ctx, active, tally, begun=bool(succeeded or failed))
-        return False
-    if picking and not notes(ctx).stopping:
+    _stop_at_goal(ctx, sweep)
+
+    count = trial_count(sweep, state(ctx))
+    over = stopping or sweep_ending.is_over(sweep, state(ctx))
+    waiting = [] if over else [index for index in numbers(ctx, WAITING) if index < count]
+    # What is being picked again may end the sweep, or change what is tried next.
+    undecided = picking and (
+        sweep.strategy == "Bayesian" or sweep.objective.goal is not None or state(ctx).best is None
+    )
+    unchosen = None
+    if may_start and not ctx.policy.suspend and not undecided:
+        due, unchosen = with_values(ctx, sweep, waiting[: max(sweep.parallelism - len(active), 0)])
+        active += [each for index in due if (each := _keep(ctx, spec, raw, index, new=True))]
+        waiting = waiting[len(due) :]
+        if due and waiting and len(active) < sweep.parallelism:
+            ctx.wake_in(timedelta(milliseconds=1))  # a trial that was to resume may have ended at once
+
+    letters = state(ctx).trials
+    ended = {"succeeded": SUCCEEDED, "failed": FAILED, "stopped": STOPPED}
+    update(ctx, running=len(active), **{name: letters.count(letter) for name, letter in ended.items()})
+    if picking and not (active or stopping) and (undecided or not waiting) and not ctx.policy.suspend:
         child_runs.keep_time(ctx, running=False)
         ctx.set_phase(Phase.RUNNING, Reason.COLLECTING_RESULTS, f"Picking the best trial again. {picking}")
         return False
-    return True
+    if not (active or waiting or (picking and not stopping)):
+        return True
+    remarks = [
+        _tally(ctx, count),
+        sweep_ending.missing_objective(sweep, state(ctx)),
+        trouble and f"No trial can be stopped early: {trouble}",
+        unchosen and f"The next trial cannot be chosen: {unchosen}",
+    ]
+    begun = any(letter in letters for letter in ended.values())
+    child_runs.show_progress(ctx, active, " ".join(filter(None, remarks)), begun)
+    return False
+
+
+def _tally(ctx: ReconcileContext, count: int) -> str:
+    now = state(ctx)
+    stopped = f", {now.stopped} stopped" if now.stopped else ""
+    failed = f", and {now.failed} failed" if now.failed else ""
+    return f"{now.succeeded} of {count} trials have succeeded{stopped}{failed}."
+
+
+def _stop_at_goal(ctx: ReconcileContext, sweep: Sweep) -> None:
+    if (best := state(ctx).best) is None or not sweep_ending.reached_goal(sweep, state(ctx)):
+        return
+    for index in numbers(ctx, RUNNING):
+        if str(index) not in state(ctx).stopping:
+            early_stopping.mark(ctx, index, f"Stopped, because trial {best.trial} reached the goal.")
+            ctx.wake_in(timedelta(milliseconds=1))
+
+
+def _keep(ctx: ReconcileContext, spec: Spec, raw: Obj, index: int, new: bool) -> Active | None:
+    """None once the trial has ended."""
+    assert spec.sweep is not None
+    own = trial_spec(spec, raw, trial_parameters(spec.sweep, state(ctx), index))
+    label, stop = (names.LABEL_TRIAL, str(index)), state(ctx).stopping.get(str(index))
+    # The write of a new mark shows that the parent is not stale, which spares listing all trials.
+    marked_now = stop is not None and str(index) not in (ctx.initial.sweep or state(ctx)).stopping
+    status = child_runs.keep(ctx, part(ctx, index), label, own, True, new or marked_now, stop)
+    _note_counted(ctx, index, new)
+    if child_runs.settled(status) or (status.finished and notes(ctx).stopping):
+        _record(ctx, spec.sweep, index, status)
+        return None
+    set_letter(ctx, index, RUNNING)
+    return Active(f"Trial {index}", status)
 
 
 def _note_counted(ctx: ReconcileContext, index: int, new: bool) -> None:
@@ -97,21 +126,18 @@ def _note_counted(ctx: ReconcileContext, index: int, new: bool) -> None:
 
 
 def _record(ctx: ReconcileContext, sweep: Sweep, index: int, status: Status) -> None:
-    counted = dict(state(ctx).counted)
+    counted, stopping = dict(state(ctx).counted), dict(state(ctx).stopping)
     ctx.set(gpu_seconds=ctx.status.gpu_seconds + status.gpu_seconds - counted.pop(str(index), 0))
-    update(ctx, counted=counted)
+    marked, cancelled = stopping.pop(str(index), None), status.reason == Reason.CANCELLED
+    update(ctx, counted=counted, stopping=stopping)
     if status.phase == Phase.SUCCEEDED:
+        set_letter(ctx, index, SUCCEEDED)
         best_trial.offer(ctx, sweep, index, status)
-    elif status.reason != Reason.CANCELLED:
-        cause = one_line(f"Trial {index} ({trial_name(ctx, index)}): {status.reason}: {status.message}", 600)
-        update(ctx, last_failure=cause)
-
-
-def failure(ctx: ReconcileContext, sweep: Sweep) -> str | None:
-    now = state(ctx)
-    last = f" {now.last_failure}" if now.failed and now.last_failure else ""
-    if _too_many_failed(sweep, now.trials):
-        return f"{now.failed} trials failed, more than maxFailedTrials ({sweep.max_failed_trials}).{last}"
-    if now.best is None and now.succeeded:
-        return f"No trial logged a number for {sweep.objective.metric}. Correct sweep.objective.metric.{last}"
-    return f"Every trial failed.{last}" if now.best is None else None
+    elif marked or (cancelled and not notes(ctx).stopping):
+        set_letter(ctx, index, STOPPED)
+    else:
+        # Also what the sweep's own timeout cut short, which an edit can resume.
+        set_letter(ctx, index, FAILED)
+        if not cancelled:
+            cause = f"Trial {index} ({trial_name(ctx, index)}): {status.reason}: {status.message}"
+            update(ctx, last_failure=one_line(cause, 600))

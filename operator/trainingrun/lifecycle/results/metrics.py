@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal
 
+from trainingrun.api import handed_on
 from trainingrun.api.hashes import digest
 from trainingrun.api.mlflow import Aggregate, aggregate_name
+from trainingrun.api.names import ANNOTATION_STOPPED
 from trainingrun.api.results import Reading, Results, metric_text
 from trainingrun.api.status import Reason, TrackingStatus
 from trainingrun.lifecycle.context import ReconcileContext, one_line
@@ -117,7 +119,8 @@ def collect(ctx: ReconcileContext) -> Reading | None:
         else "FAILED"
     )
     output = ctx.status.output if ctx.run.child and close_as == "FINISHED" else None
-    if (reading := ctx.ask(Collect(where, close_as, _judged(ctx), output))) is not None:
+    stopped = ctx.run.annotations.get(ANNOTATION_STOPPED) if outcome.reason == Reason.CANCELLED else None
+    if (reading := ctx.ask(Collect(where, close_as, _judged(ctx), output, stopped))) is not None:
         take(ctx, reading, final=True)
         if reading.problem is None:
             ctx.update_attempt(collected=_asked_for(ctx))
@@ -211,6 +214,16 @@ def take_output(ctx: ReconcileContext, leader: Pod) -> None:
         paths=[path for path in paths if isinstance(path, str)] if isinstance(paths, list) else [],
         complete=report.get("complete") is True,
     )
+    if ctx.run.child:
+        found = (
+            handed_on.checked(report["parameters"])
+            if "parameters" in report
+            else report.get("parametersError")
+        )
+        output = output.replace(
+            parameters=found if isinstance(found, dict) and "parameters" in report else None,
+            parameters_error=one_line(found, 300) if isinstance(found, str) else None,
+        )
     ctx.set(output=output)
     if not output.files and output.complete and ctx.spec and ctx.spec.output.path:
         fix = "Set output.path to where the script writes its model, or use `trainingrun checkpoint pull`."
