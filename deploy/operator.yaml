@@ -42,6 +42,7 @@ rules:
     - tfjobs.kubeflow.org
     - trainjobs.trainer.kubeflow.org
     - trainingruntimes.trainer.kubeflow.org
+    - workloads.kueue.x-k8s.io
     - trainingschedules.trainingrun.dev
     resources:
     - customresourcedefinitions
@@ -144,6 +145,14 @@ rules:
     - workloads
     verbs:
     - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - resourcequotas
+    verbs:
+    - list
+    - watch
   - apiGroups:
     - ""
     resources:

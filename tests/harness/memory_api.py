@@ -116,6 +116,8 @@ def _merge_patch(target, patch):
     for name, value in patch.items():
         if isinstance(value, dict):
             _merge_patch(target.setdefault(name, {}), value)
+        elif value is None:
+            target.pop(name, None)
         else:
             target[name] = value
 

@@ -79,6 +79,16 @@ class MemoryOperator:
     def pods(self):
         return {pod.uid: pod for pod in self.cache.children(key_of(self._world.run))[1]}
 
+    def put(self, plural, body):
+        reconciler = self._reconciler
+        watched = {
+            "workloads": reconciler.workloads,
+            "resourcequotas": reconciler.quotas,
+            "trainingruntimes": reconciler.leftovers,
+        }
+        if plural in watched:
+            watched[plural].put(body)
+
     def reconcile(self):
         world = self._world
         # A test may replace any of these between two reconciles.

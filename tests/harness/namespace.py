@@ -46,7 +46,15 @@ class Namespace(Kube):
         for recorder in self.recorders.values():
             recorder.stop()
         # The namespace itself goes with the cluster. Deleting it would search every kind, several times over.
-        for plural in ("trainingschedules", "trainingruns", "pytorchjobs", "tfjobs", "jobs", "deployments"):
+        for plural in (
+            "trainingschedules",
+            "trainingruns",
+            "pytorchjobs",
+            "tfjobs",
+            "trainjobs",
+            "jobs",
+            "deployments",
+        ):
             self.delete(plural)
         for pod in self.list("pods"):
             if not pod["metadata"].get("ownerReferences"):

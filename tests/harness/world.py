@@ -22,7 +22,7 @@ TRACKING = {"tracking": {"uri": "http://mlflow"}}
 
 
 class World:
-    def __init__(self, kinds=("PyTorchJob", "TFJob"), defaults=(), **spec):
+    def __init__(self, kinds=("PyTorchJob", "TFJob", "TrainJob"), defaults=(), **spec):
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.settings, self.kinds, self.defaults = LifecycleSettings(), frozenset(kinds), defaults
         self._serial = itertools.count(2)
@@ -69,8 +69,16 @@ class World:
         for job in self.jobs.values():
             if not job["spec"].get("runPolicy", job["spec"]).get("suspend") and not job.get("made"):
                 job["made"] = True
-                for template, index in _templates(job):
-                    self._make_pod(job, template, index)
+                for owner in self._inner_jobs(job) if job["kind"] == "TrainJob" else [job]:
+                    for template, index in _templates(owner):
+                        self._make_pod(owner, template, index)
+
+    def _inner_jobs(self, job):
+        """Only as its pods' owners."""
+        name = job["metadata"]["name"]
+        for role in self.api.others["trainingruntimes", name]["spec"]["template"]["spec"]["replicatedJobs"]:
+            metadata = {"name": f"{name}-{role['name']}-0", "uid": self.new_uid("inner")}
+            yield {"kind": "Job", "metadata": job["metadata"] | metadata, "spec": role["template"]["spec"]}
 
     def _make_pod(self, job, template, index):
         pod = copy.deepcopy(template)
@@ -80,8 +88,11 @@ class World:
             "name": f"{job['metadata']['name']}-{role}-{index}",
             "uid": self.new_uid("pod"),
             "creationTimestamp": self.stamp,
-            "ownerReferences": [{"kind": job["kind"], "name": job["metadata"]["name"]}],
+            "ownerReferences": [
+                {"kind": job["kind"]} | {key: job["metadata"][key] for key in ("name", "uid")}
+            ],
         }
+        pod["metadata"]["labels"]["training.kubeflow.org/job-name"] = job["metadata"]["name"]
         pod["metadata"]["labels"]["training.kubeflow.org/replica-index"] = str(index)
         pod["status"] = {"phase": "Pending"}
         self.pods[pod["metadata"]["uid"]] = pod
@@ -169,6 +180,12 @@ class World:
     def bump(self, thing):
         thing["metadata"]["resourceVersion"] = next(self._serial)
 
+    def store(self, plural, name, **body):
+        """A Workload or a ResourceQuota."""
+        metadata = {"namespace": "ns", "name": name, "uid": name} | body.pop("metadata", {})
+        self.api.others[plural, name] = thing = body | {"metadata": metadata}
+        self.bump(thing)
+
     # The operator
 
     def restart(self):
@@ -179,10 +196,14 @@ class World:
         for thing in (*self.pods.values(), *self.jobs.values()):
             self.memory.cache.put_child({"kind": "Pod"} | thing)
         self.deliver("run")
+        self.deliver("others")
 
     def deliver(self, watch=None, count=None):
         if watch in (None, "run"):
             self.memory.cache.runs.put(self.api.read_run())
+        if watch in (None, "others"):
+            for (plural, _), thing in self.api.others.items():
+                self.memory.put(plural, copy.deepcopy(thing))
         for name, events in self._pending.items():
             if watch in (None, name):
                 for thing, deleted in events[:count]:

@@ -2228,6 +2228,53 @@ spec:
               disruptions:
                 description: Disruptions charged to `retry.maxDisruptions`.
                 type: integer
+              preemptions:
+                description: How often a queue took this revision's pods back. That is charged to no budget.
+                type: integer
+              quota:
+                properties:
+                  since:
+                    description: The run's age, which decides its turn.
+                    format: date-time
+                    type: string
+                  state:
+                    description: '`Starting` keeps the room while its pods are being made. `Lapsed` keeps none,
+                      because they did not come.'
+                    enum:
+                    - Waiting
+                    - Starting
+                    - Lapsed
+                    type: string
+                  needs:
+                    additionalProperties:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    description: What all of its pods take together, by quota and resource.
+                    type: object
+                  extra:
+                    additionalProperties:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    description: What a refusal showed each pod to take beyond its spec, as under a LimitRange.
+                    type: object
+                  refusals:
+                    description: How often it gave its pods back.
+                    type: integer
+                  firstRefused:
+                    format: date-time
+                    type: string
+                    description: When the first of those attempts began, from which `startTimeout` counts.
+                  until:
+                    format: date-time
+                    type: string
+                    description: When the pause after a refusal ends, or when `Starting` lapses.
+                required:
+                - since
+                - state
+                type: object
+                description: The run's place in line for the namespace's ResourceQuotas, until its pods exist.
               job:
                 properties:
                   apiVersion:
@@ -2491,6 +2538,11 @@ spec:
                         description: When it was created.
                         format: date-time
                         type: string
+                      interruptedBefore:
+                        format: date-time
+                        type: string
+                        description: The attempt's MLflow runs from before this time belong to pods that a queue
+                          took back.
                     required:
                     - name
                     - created
@@ -2577,6 +2629,26 @@ spec:
                     format: date-time
                     type: string
                     description: When the newest of the pods that a queue took back was created.
+                  admission:
+                    properties:
+                      time:
+                        format: date-time
+                        type: string
+                        description: When Kueue admitted the pods that run now.
+                      evictions:
+                        description: How many of the Workload's evictions have been noted.
+                        type: integer
+                      eviction:
+                        type: string
+                        description: Why the queue last took the job back.
+                      startingSeconds:
+                        description: What earlier admissions spent without starting, charged to `startTimeout`.
+                        type: integer
+                      obstacle:
+                        type: string
+                        description: What kept their pods from starting.
+                    type: object
+                    description: What its queue has done with it.
                   runningSince:
                     format: date-time
                     type: string
@@ -2955,6 +3027,11 @@ spec:
                             description: When it was created.
                             format: date-time
                             type: string
+                          interruptedBefore:
+                            format: date-time
+                            type: string
+                            description: The attempt's MLflow runs from before this time belong to pods that a queue
+                              took back.
                         required:
                         - name
                         - created

@@ -86,6 +86,14 @@ namespaced:
   - workloads
   verbs:
   - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - resourcequotas
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - ''
   resources:
@@ -150,6 +158,7 @@ cluster:
   - tfjobs.kubeflow.org
   - trainjobs.trainer.kubeflow.org
   - trainingruntimes.trainer.kubeflow.org
+  - workloads.kueue.x-k8s.io
   - trainingschedules.trainingrun.dev
 lease:
 - apiGroups:

@@ -23,6 +23,7 @@ LABEL_SCHEDULE = f"{GROUP}/schedule"
 # On a run that another cluster handed over: the UID that it has there.
 LABEL_ORIGIN = f"{GROUP}/origin-uid"
 LABEL_QUEUE = "kueue.x-k8s.io/queue-name"
+LABEL_PRIORITY = "kueue.x-k8s.io/priority-class"
 
 ANNOTATION_RECEIPT = f"{GROUP}/receipt"
 ANNOTATION_APPLIED = f"{GROUP}/applied"

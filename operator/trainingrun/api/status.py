@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, Field
 
 from trainingrun.api.base import Keyed, Record, Schemaless
 from trainingrun.api.mlflow import Aggregate, Tracking
+from trainingrun.api.quota import QuotaClaim
 from trainingrun.api.sweep_status import SweepStatus
 
 
@@ -54,6 +55,8 @@ class Reason(StrEnum):
     CANCELLED = "Cancelled"
     # An attempt that gave way to an edit. Only in `history`.
     SUPERSEDED = "Superseded"
+    # An attempt that a queue stopped, and whose job could not start whole again. Only in `history`.
+    PREEMPTED = "Preempted"
 
 
 _ALL = list(Reason)
@@ -219,6 +222,21 @@ class LeaderPod(Record):
     """The pod's name."""
     created: AwareDatetime
     """When it was created."""
+    interrupted_before: AwareDatetime | None = None
+    """The attempt's MLflow runs from before this time belong to pods that a queue took back."""
+
+
+class Admission(Record):
+    time: AwareDatetime | None = None
+    """When Kueue admitted the pods that run now."""
+    evictions: int = 0
+    """How many of the Workload's evictions have been noted."""
+    eviction: str | None = None
+    """Why the queue last took the job back."""
+    starting_seconds: int = 0
+    """What earlier admissions spent without starting, charged to `startTimeout`."""
+    obstacle: str | None = None
+    """What kept their pods from starting."""
 
 
 class Current(Record):
@@ -242,6 +260,8 @@ class Current(Record):
     """Whether its job is suspended."""
     recalled_until: AwareDatetime | None = None
     """When the newest of the pods that a queue took back was created."""
+    admission: Admission = Admission()
+    """What its queue has done with it."""
     running_since: AwareDatetime | None = None
     """Since when all pods run."""
     pods_digest: str | None = None
@@ -478,6 +498,10 @@ class Status(Record):
     """Failures charged to `retry.maxFailures`."""
     disruptions: int = 0
     """Disruptions charged to `retry.maxDisruptions`."""
+    preemptions: int = 0
+    """How often a queue took this revision's pods back. That is charged to no budget."""
+    quota: QuotaClaim | None = None
+    """The run's place in line for the namespace's ResourceQuotas, until its pods exist."""
     job: JobReference | None = None
     """The latest attempt's job."""
     start_time: AwareDatetime | None = None

@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from trainingrun.api.results import ExternalError, Reading
-from trainingrun.controller.kube import WORKLOADS, ApiError, Kube
+from trainingrun.controller.kube import ApiError, Kube
 from trainingrun.controller.object_cache import Key
 from trainingrun.controller.runs.clusters import Clusters
 from trainingrun.controller.runs.mlflow import MlflowAdapter
@@ -20,7 +20,6 @@ from trainingrun.lifecycle.plan import (
     AsyncTask,
     Collect,
     FindTrace,
-    FindWorkload,
     FollowCurves,
     HandOver,
     Notify,
@@ -151,13 +150,4 @@ class AsyncTasks:
                 return await self.clusters.hand_over(namespace, request)
             case Withdraw():
                 return await self.clusters.withdraw(namespace, request)
-            case FindWorkload(job_uid):
-                return await self._find_workload(namespace, job_uid)
         raise TypeError(request)
-
-    async def _find_workload(self, namespace: str, job_uid: str) -> ExternalError | bool:
-        query = {"labelSelector": f"kueue.x-k8s.io/job-uid={job_uid}"}
-        for kind in WORKLOADS:
-            if (await self.kube.find(kind.path(namespace), query) or {}).get("items"):
-                return True
-        return ExternalError("NoWorkload", "Kueue has made no Workload for the job.")

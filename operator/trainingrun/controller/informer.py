@@ -8,7 +8,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainingrun.api.base import Obj
@@ -58,20 +58,25 @@ class Watch:
 class Informer(Watch):
     kube: Kube
     selector: Mapping[str, str]
+    # Versions of the kind to fall back on.
+    older: Sequence[Kind] = ()
     # Called with whether the cluster has this kind.
     on_served: Callable[[bool], None] = lambda _: None
     # If set, a kind that may not be read counts as absent too, and this is told why the kind is absent.
     on_unavailable: Callable[[ApiError], None] | None = None
 
     async def run(self) -> None:
-        version, logged = None, False
+        version, logged, versions = None, False, [self.kind, *self.older]
         while True:
             try:
                 version = await self._watch(version or await self._list())
                 logged = False
             except ApiError as error:
+                if error.code == 404 and self.kind != versions[-1]:
+                    version, self.kind = None, versions[versions.index(self.kind) + 1]
+                    continue
                 if error.code == 404:
-                    version = None
+                    version, self.kind = None, versions[0]
                     self._absent(error)
                     await self._wait_for_definition()
                 elif error.code == 403 and self.on_unavailable:
@@ -81,6 +86,8 @@ class Informer(Watch):
                 elif error.code == 410 or "Too large resource version" in error.message:
                     version = None
                     continue
+                elif error.code >= 500 and self.on_unavailable and not self.synced.is_set():
+                    self._absent(error)  # such as a conversion webhook that is down
                 elif not logged:
                     logged = True
                     log.warning("Watching %s failed, and is tried again: %s", self.kind.plural, error)

@@ -37,7 +37,8 @@ NAMESPACED_RULES = [
     _rule(GROUP, SCHEDULE_PLURAL, "get list watch"),
     _rule(GROUP, f"{SCHEDULE_PLURAL}/status", "update"),
     *(rule for engine in registry.ENGINES for rule in _job_rules(engine)),
-    _rule("kueue.x-k8s.io", "workloads", "list"),
+    _rule("kueue.x-k8s.io", "workloads", "list watch"),
+    _rule("", "resourcequotas", "list watch"),
     _rule("", "pods", "get list watch patch delete"),
     _rule("", "pods/log", "get"),
     _rule("", "services", "create"),
@@ -50,7 +51,7 @@ NAMESPACED_RULES = [
 CLUSTER_RULES = [
     _rule("", "namespaces", "get") | {"resourceNames": ["kube-system"]},
     _rule("apiextensions.k8s.io", "customresourcedefinitions", "watch")
-    | {"resourceNames": [*_JOB_CRDS, f"{SCHEDULE_PLURAL}.{GROUP}"]},
+    | {"resourceNames": [*_JOB_CRDS, "workloads.kueue.x-k8s.io", f"{SCHEDULE_PLURAL}.{GROUP}"]},
 ]
 
 # In the operator's own namespace.

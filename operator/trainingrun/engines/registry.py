@@ -42,6 +42,10 @@ def by_name_only() -> tuple[Engine, ...]:
     return ENGINES[[engine.built_in for engine in ENGINES].index(True) + 1 :]
 
 
+def one_job_engines() -> str:
+    return " or ".join(engine.name for engine in ENGINES if not engine.quirks.may_use_several_jobs)
+
+
 def alternative(engine: Engine) -> str:
     """The end of a sentence of advice, which offers an engine that needs no installing."""
     fallback = next(each for each in ENGINES if each.built_in)

@@ -18,6 +18,7 @@ from trainingrun.lifecycle.notifications import outbox
 from trainingrun.lifecycle.observed.run import Run
 from trainingrun.lifecycle.observed.state import LifecycleSettings, ObservedState
 from trainingrun.lifecycle.plan import Plan
+from trainingrun.lifecycle.quota import claims
 from trainingrun.lifecycle.results.metrics import collect_late
 from trainingrun.lifecycle.rules import first_answer
 from trainingrun.lifecycle.warnings import announce_warnings, review_manifest
@@ -90,6 +91,7 @@ def _plan(ctx: ReconcileContext, review: bool = True) -> Plan:
         outbox.warn_of_unknown_receivers(ctx)
         outbox.note_ending(ctx)
     outbox.deliver(ctx)
+    claims.review(ctx)
     if ctx.status.remote is None:
         collect_late(ctx)
         close_parent_run(ctx)

@@ -44,6 +44,14 @@ class DeletePod:
 
 
 @dataclass(frozen=True)
+class UnlabelPod:
+    """Hide a stopping pod from an engine with the quirk `finds_pods_by`."""
+
+    pod: Pod
+    label: str
+
+
+@dataclass(frozen=True)
 class TouchJob:
     """Edit an annotation, for an engine with the quirk `retries_when_touched`."""
 
@@ -92,6 +100,7 @@ Action = (
     Create
     | DeleteJob
     | DeletePod
+    | UnlabelPod
     | TouchJob
     | SuspendJob
     | WriteReceipt
@@ -216,13 +225,6 @@ class TakeStacks(AsyncTask[dict[str, str]]):
 
     logs: tuple[ReadLog, ...]
     equipped: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class FindWorkload(AsyncTask[ExternalError | Literal[True]]):
-    """Whether Kueue has taken notice of a job."""
-
-    job_uid: str
 
 
 @dataclass(frozen=True)

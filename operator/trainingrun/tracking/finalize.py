@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from trainingrun.api.names import TAG_ATTEMPT, TAG_MANAGED, TAG_NAMESPACE, TAG_UID
 from trainingrun.tracking.grouping import join_parent
-from trainingrun.tracking.merge import is_leaders, is_top_level, main_run, twins_runs, weakest_first
+from trainingrun.tracking.merge import (
+    is_leaders,
+    is_top_level,
+    main_run,
+    twins_runs,
+    was_interrupted,
+    weakest_first,
+)
 from trainingrun.tracking.parameters import log_parameters
 from trainingrun.tracking.rest import Rest
 from trainingrun.tracking.schema import MlflowRun
@@ -21,6 +28,17 @@ async def close_attempt(rest: Rest, runs: Sequence[MlflowRun], target: Target, o
     if runs:
         await log_parameters(rest, main_run(weakest_first(runs, target), target))
         await join_parent(rest, runs)
+    await close_interrupted(rest, runs, target)
+    await _close(rest, [run for run in runs if not was_interrupted(run, target)], target, outcome)
+
+
+async def close_interrupted(rest: Rest, runs: Sequence[MlflowRun], target: Target) -> None:
+    watched = [run for run in runs if was_interrupted(run, target) and run.tags.get(TAG_MANAGED) == WATCHED]
+    if watched:
+        await _close(rest, watched, target, "KILLED")
+
+
+async def _close(rest: Rest, runs: Sequence[MlflowRun], target: Target, outcome: Outcome) -> None:
     # MLflow's exit hook marks the active run FINISHED even when the script dies of an exception. That is
     # the leader's last run; its earlier ones did finish.
     leading = [

@@ -35,6 +35,14 @@ def twins_runs(runs: Sequence[MlflowRun], target: Target) -> set[str]:
     }
 
 
+def was_interrupted(run: MlflowRun, target: Target) -> bool:
+    """Whether a queue took back the pod that opened it. The run of policy Create goes on in the next pod."""
+    before = target.leader_pod.interrupted_before if target.leader_pod else None
+    if before is None or run.info.run_id == target.run_id:
+        return False
+    return run.info.start_time < before.timestamp() * 1000
+
+
 def weakest_first(runs: Sequence[MlflowRun], target: Target) -> list[MlflowRun]:
     """The runs that count."""
     void = twins_runs(runs, target)
@@ -57,6 +65,7 @@ def main_run(runs: Iterable[MlflowRun], target: Target) -> MlflowRun:
             run.info.run_id != target.run_id,
             not is_leaders(run, target),
             not is_top_level(run, target),
+            was_interrupted(run, target),
             run.info.start_time,
             run.info.run_id,
         ),

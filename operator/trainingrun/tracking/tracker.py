@@ -232,6 +232,10 @@ class Tracker:
         # The next poll tries again.
         with contextlib.suppress(MlflowError):
             await grouping.group_one(self._rest(server), runs)
+        for target in (known.target for known in followed):
+            with contextlib.suppress(MlflowError):
+                own = by_attempt[target.uid, str(target.attempt)]
+                await finalize.close_interrupted(self._rest(server), own, target)
 
 
 def _progress(reading: Reading) -> tuple[str, ExternalError | None]:

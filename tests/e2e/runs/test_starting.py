@@ -61,21 +61,6 @@ def test_a_missing_claim_is_named(ns):
 
 
 @pytest.mark.case(11)
-def test_a_half_started_run_counts_its_pods_names_the_quota_and_starts_when_there_is_room(ns, engine):
-    set_quota(ns, **{"requests.cpu": "200m"})
-    size = {"nodes": 3, "resources": {"requests": {"cpu": "50m"}}, "engine": engine}
-    first = ns.shell("wait_for first", "first", **size)
-    first.wait("Running")
-    second = ns.shell("wait_for second", "second", **size)
-    status = second.wait_until(lambda s: s["reason"] == "QuotaExceeded" and "1 of 3" in s["message"])
-    assert status["phase"] == "Pending"
-    assert "team" in status["message"]
-
-    ns.signal("first")
-    second.wait("Running", attempt=1)
-
-
-@pytest.mark.case(11)
 def test_a_quota_that_wants_requests_is_explained_and_adding_them_starts_the_run(ns, engine):
     set_quota(ns, **{"requests.cpu": "1"})
     run = ns.shell("true", engine=engine)

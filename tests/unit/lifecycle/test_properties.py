@@ -39,7 +39,7 @@ def attempt_of(thing):
 
 class Lifecycle(RuleBasedStateMachine):
     @initialize(
-        engine=st.sampled_from(["TrainingOperator", "Job"]),
+        engine=st.sampled_from(["TrainingOperator", "Job", "Trainer"]),
         nodes=st.integers(1, 2),
         failures=st.integers(0, 2),
         disruptions=st.integers(0, 2),
@@ -113,12 +113,12 @@ class Lifecycle(RuleBasedStateMachine):
             else:
                 # Either engine counts the loss; only Kubeflow may miss it and make the pod again.
                 job = next((j for j in self.world.jobs.values() if attempt_of(j) == attempt_of(pod)), None)
-                if job and (how == "vanish" or job["kind"] == "Job"):
+                if job and (how == "vanish" or job["kind"] != "PyTorchJob"):
                     job["status"] = {"conditions": [{"type": "Failed", "status": "True"}]}
                     self.world.changed(job)
                 self.world.replace_pod(pod)
 
-    @precondition(lambda self: self.world.run["spec"]["engine"] == "Job")
+    @precondition(lambda self: self.world.run["spec"]["engine"] != "TrainingOperator")
     @rule(number=PICK, starts=st.booleans(), code=st.sampled_from([0, 143]))
     def a_twin_comes_and_goes(self, number, starts, code):
         if (pod := self.pick(number, "Pending", "Running")) and "deletionTimestamp" not in pod["metadata"]:

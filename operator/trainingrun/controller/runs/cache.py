@@ -26,7 +26,7 @@ from trainingrun.lifecycle.observed.run import Run
 from trainingrun.lifecycle.observed.state import WarningEvent
 from trainingrun.manifest import load
 
-_OUR_NAMES = re.compile(r"-[0-9a-f]{8}-\d+(-|$)")
+OUR_NAMES = re.compile(r"-[0-9a-f]{8}-\d+(-|$)")
 _WARNINGS_EACH = 8
 
 
@@ -147,6 +147,14 @@ class Cache:
             [job for job in self.jobs_of_any_owner(key) if job.name.startswith(prefixes)] if prefixes else []
         )
 
+    def wake_owner(self, uid: str) -> None:
+        if child := self._children.get(uid):
+            self.wake(child.key)
+
+    def run_label(self, uid: str) -> str | None:
+        """The name of a job's run."""
+        return self._children[uid].run if uid in self._children else None
+
     def labelled(self, asker: Key, former_uid: str) -> list[Job | Pod]:
         """The jobs and pods with one of the asker's former UIDs in their labels.
 
@@ -178,7 +186,7 @@ class Cache:
 
     def put_event(self, body: Obj, deleted: bool = False) -> None:
         subject, metadata = body.get("involvedObject") or {}, body["metadata"]
-        if body.get("reason") not in (*REFUSALS, *SET_UP_FAILURES) or not _OUR_NAMES.search(
+        if body.get("reason") not in (*REFUSALS, *SET_UP_FAILURES) or not OUR_NAMES.search(
             subject.get("name", "")
         ):
             return

@@ -34,6 +34,7 @@ from trainingrun.lifecycle.plan import (
     SetFinalizer,
     SuspendJob,
     TouchJob,
+    UnlabelPod,
     WriteReceipt,
 )
 
@@ -70,6 +71,9 @@ class Executor:
                 await self.delete(JOBS[job.kind].path(run.namespace, job.name), job.uid)
             case DeletePod(pod, force):
                 await self.delete(PODS.path(run.namespace, pod.name), pod.uid, force)
+            case UnlabelPod(pod, label):
+                metadata = {"uid": pod.uid, "labels": {label: None}}
+                await self._patch(PODS.path(run.namespace, pod.name), {"metadata": metadata})
             case TouchJob(job):
                 now = self.clock()
                 if now - self._touched.setdefault(key, now) > _TOUCH_INTERVAL:

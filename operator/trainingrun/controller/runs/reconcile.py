@@ -16,9 +16,12 @@ from trainingrun.controller.runs.cache import Cache
 from trainingrun.controller.runs.executor import Executor
 from trainingrun.controller.runs.leftovers import Leftovers
 from trainingrun.controller.runs.mlflow import MlflowAdapter
+from trainingrun.controller.runs.quotas import Quotas
+from trainingrun.controller.runs.workloads import Workloads
 from trainingrun.controller.status_writer import StatusWriter
 from trainingrun.lifecycle.backup import receipt
 from trainingrun.lifecycle.decide import decide
+from trainingrun.lifecycle.observed import workload
 from trainingrun.lifecycle.observed.run import Run, UnreadableStatus
 from trainingrun.lifecycle.observed.state import LifecycleSettings, ObservedState
 from trainingrun.lifecycle.plan import Plan, WriteReceipt
@@ -45,6 +48,8 @@ class Reconciler:
     def __post_init__(self) -> None:
         self._status = StatusWriter(self.kube, RUNS, self.cache.runs)
         self.leftovers = Leftovers(self.executor)
+        self.workloads, self.quotas = Workloads(self.cache), Quotas(self.cache.wake)
+        self.cache.runs.listeners.append(self.quotas.note_run)
 
     async def reconcile(self, key: Key) -> float | None:
         try:
@@ -60,8 +65,10 @@ class Reconciler:
             await self.leftovers.remove(key, None)
             return None
         body, run, plan = decided
-        if plan.status != run.status and not await self._status.write(body, plan.status.to_json()):
-            return 0.0
+        if plan.status != run.status:
+            with self.quotas.storing(key, run.name, None if plan.status.remote else plan.status.quota):
+                if not await self._status.write(body, plan.status.to_json()):
+                    return 0.0
         for event in plan.events:
             self.executor.announce(run, event)
         self._count(key, run.status, plan.status)
@@ -91,12 +98,16 @@ class Reconciler:
             return None
         jobs, pods, warning_events = self.cache.children(key)
         reading, quiet = self.mlflow.reading(key, run.status.attempt)
+        quotas, claimants = self.quotas.of(key[0])
         observed = ObservedState(
             jobs=jobs,
             inner_jobs=self.cache.inner_jobs(key, jobs),
             pods=pods,
             fresh=fresh,
             warning_events=warning_events,
+            workloads=self.workloads.of(jobs),
+            quotas=quotas,
+            claimants=claimants,
             creation=self.executor.creations.get(key),
             kinds=self.cache.kinds,
             reading=reading,
@@ -110,7 +121,7 @@ class Reconciler:
         return body, run, decide(run, observed, self.settings, self.clock())
 
     async def _live_read(self, key: Key, run: Run) -> None:
-        """Pods, then jobs, then the run: whatever removed a pod happened before it, and so is seen too."""
+        """Pods, jobs, Workloads, then the run: whatever removed a pod happened before it, and so is seen too."""
         selector = {"labelSelector": f"{names.LABEL_UID}={run.uid}"}
         job = run.status.job
         for kind in (PODS, JOBS[job.kind]) if job and job.kind in JOBS else ():
@@ -119,6 +130,9 @@ class Reconciler:
             for body in found:
                 self.cache.put_child(body)
             after_list({body["metadata"]["uid"] for body in found})
+        for each in self.cache.children(key)[0] if workload.KIND in self.cache.kinds else ():
+            if each.queue:
+                await self.workloads.read(self.kube, run.namespace, each)
         if (status := receipt.restore(run) or run.status).composition:
             await self._live_read_children(key, (*status.former_uids, run.uid)[0])
         await self._status.refresh(key, run.name)

@@ -6,7 +6,16 @@ from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.controller.object_cache import Key, ObjectCache
 
-_METADATA = ("namespace", "name", "uid", "generation", "resourceVersion", "deletionTimestamp", "finalizers")
+_METADATA = (
+    "namespace",
+    "name",
+    "uid",
+    "generation",
+    "resourceVersion",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "finalizers",
+)
 _ANNOTATIONS = (
     names.ANNOTATION_RECEIPT,
     names.ANNOTATION_APPLIED,

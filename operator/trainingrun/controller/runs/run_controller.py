@@ -14,7 +14,18 @@ from trainingrun.api.spec import Spec
 from trainingrun.controller.async_tasks import AsyncTasks
 from trainingrun.controller.health import Health
 from trainingrun.controller.informer import Informer
-from trainingrun.controller.kube import CONFIG_MAPS, EVENTS, JOBS, PODS, PREREQUISITES, RUNS, ApiError, Kind
+from trainingrun.controller.kube import (
+    CONFIG_MAPS,
+    EVENTS,
+    JOBS,
+    PODS,
+    PREREQUISITES,
+    QUOTAS,
+    RUNS,
+    WORKLOADS,
+    ApiError,
+    Kind,
+)
 from trainingrun.controller.manager import Controller, Manager
 from trainingrun.controller.runs.cache import Cache
 from trainingrun.controller.runs.clusters import Clusters
@@ -104,6 +115,16 @@ def _informers(manager: Manager, reconciler: Reconciler, namespace: str | None) 
     for kind in PREREQUISITES.values():
         yield informer(
             kind=kind, selector=ours, changed=reconciler.leftovers.put, on_unavailable=_log_refusal(kind)
+        )
+    for kind, objects in ((WORKLOADS[0], reconciler.workloads), (QUOTAS, reconciler.quotas)):
+        yield informer(
+            kind=kind,
+            older=WORKLOADS[1:] if kind in WORKLOADS else (),
+            selector={},
+            changed=objects.put,
+            before_list=partial(objects.before_list, namespace),
+            on_served=partial(cache.set_served, kind.name),
+            on_unavailable=_log_refusal(kind),
         )
     yield informer(kind=EVENTS, selector={"fieldSelector": "type=Warning"}, changed=cache.put_event)
     yield informer(

@@ -11,10 +11,12 @@ from trainingrun.engines.protocol import Engine
 from trainingrun.expand.attempt import Attempt, output_uri, replicas
 from trainingrun.expand.pod.environment import mlflow_run_name, mlflow_tags
 from trainingrun.lifecycle.context import ReconcileContext
-from trainingrun.lifecycle.diagnosis.pending import missing_definition
+from trainingrun.lifecycle.diagnosis.pending import awaiting_pods, missing_definition
 from trainingrun.lifecycle.plan import Create, OpenExperiment, OpenRun
+from trainingrun.lifecycle.quota import claims
 from trainingrun.lifecycle.results.metrics import take, tracked
 from trainingrun.lifecycle.rules import ConditionState
+from trainingrun.lifecycle.validation import spec_error
 
 _EXPERIMENT_PATIENCE = timedelta(seconds=5)
 
@@ -50,13 +52,15 @@ def begin(ctx: ReconcileContext, spec: Spec) -> None:
     else:
         cause = "tracking.runPolicy is None" if spec.tracking.uri else "tracking.uri is not set"
         ctx.tracked = ConditionState("False", "NotConfigured", f"MLflow is not read, because {cause}.")
-    ctx.set_phase(Phase.PENDING, Reason.STARTING, f"Waiting for the pods of {kind.name} {attempt.job_name}.")
+    ctx.set_phase(Phase.PENDING, Reason.STARTING, awaiting_pods(ctx))
     return create(ctx, spec)
 
 
 def create(ctx: ReconcileContext, spec: Spec) -> None:
-    """Ask for the stored attempt's objects, once MLflow is ready for it."""
+    """Ask for the stored attempt's objects, once there is room for all its pods and MLflow is ready for it."""
     engine = ctx.engine
+    if claims.must_wait(ctx, _attempt(ctx, spec, engine)):
+        return
     if problem := _prepare_mlflow(ctx, _attempt(ctx, spec, engine)):
         if problem.message:
             ctx.set_phase(Phase.PENDING, Reason.WAITING_FOR_TRACKING, problem.message)
@@ -65,6 +69,12 @@ def create(ctx: ReconcileContext, spec: Spec) -> None:
     if ctx.status.attempt == ctx.run.status.attempt:
         ctx.require_live_read()
     ctx.actions.append(Create(ctx.status.attempt, registry.expand(_attempt(ctx, spec, engine))))
+
+
+def as_created(ctx: ReconcileContext) -> Attempt | None:
+    """The live attempt, unless the spec no longer says what it was made from."""
+    unchanged = not (ctx.new_revision or ctx.new_runtime or spec_error(ctx))
+    return _attempt(ctx, ctx.spec, ctx.engine) if ctx.spec and unchanged else None
 
 
 def _prepare_mlflow(ctx: ReconcileContext, attempt: Attempt) -> ExternalError | None:

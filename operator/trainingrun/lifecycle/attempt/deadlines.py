@@ -29,13 +29,16 @@ def overdue(ctx: ReconcileContext, attempt: LiveAttempt) -> Verdict | None:
 
 
 def start_overdue(ctx: ReconcileContext) -> Verdict | None:
-    limit = ctx.policy.start_timeout
-    if not limit or not ctx.passed(ctx.current.since + duration(limit)):
+    """The clock goes on where a queue or a quota stopped pods that had not started."""
+    limit, status, admission = ctx.policy.start_timeout, ctx.status, ctx.current.admission
+    since = (status.quota and status.quota.first_refused) or ctx.current.since
+    if not limit or not ctx.passed(since + duration(limit) - timedelta(seconds=admission.starting_seconds)):
         return None
-    message = (
-        f"The pods did not start within startTimeout ({limit}). {ctx.status.reason}: {ctx.status.message}"
+    earlier = admission.obstacle if status.reason == Reason.STARTING else None
+    cause = earlier or f"{status.reason}: {status.message}"
+    return Verdict(
+        Reason.START_TIMED_OUT, f"The pods did not start within startTimeout ({limit}). {cause}", final=True
     )
-    return Verdict(Reason.START_TIMED_OUT, message, final=True)
 
 
 def _timed_out(ctx: ReconcileContext, since: datetime) -> Verdict | None:

@@ -29,8 +29,10 @@ def job_ended(ctx: ReconcileContext, attempt: LiveAttempt) -> Verdict | None:
     if job is None or not (job.state.failure or (job.state.finished and len(attempt.pods) < current.pods)):
         return None
     if current.recalled_until and not current.running_since:
-        # Kubeflow fails a job that is admitted again before its old pods are gone.
-        return Verdict(Reason.SUPERSEDED, "The queue admitted the job again too early.")
+        # Kubeflow fails a job that is admitted again while it still finds its old pods.
+        return Verdict(
+            Reason.PREEMPTED, "The queue admitted the job again too early, so it returns as a new job."
+        )
     cause = job.state.failure or "its pods were deleted"
     return Verdict(Reason.DISRUPTED, f"{job.kind} {job.name} ended, and no pod says why: {cause}")
 

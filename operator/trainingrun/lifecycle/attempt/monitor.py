@@ -10,6 +10,7 @@ from trainingrun.lifecycle.attempt import (
     losses,
     pod_exits,
     progress,
+    queueing,
 )
 from trainingrun.lifecycle.attempt.commits import note_commits
 from trainingrun.lifecycle.attempt.restored import note_restore
@@ -31,21 +32,30 @@ FAILURES = (
 )
 
 # Every check of a live attempt, in order. Of each list, the first rule with an answer wins.
-_POD_EXITS = (pod_exits.master_is_late, pod_exits.pod_failed, pod_exits.leader_trained)
+_POD_EXITS = (
+    queueing.split_by_default_queue,
+    queueing.returned_in_part,
+    pod_exits.master_is_late,
+    pod_exits.pod_failed,
+    pod_exits.leader_trained,
+)
 _LOSSES = (
     losses.job_deleted,
+    queueing.cannot_return_whole,
     losses.pod_replaced,
     losses.job_ended,
     losses.ended_pod_missing,
     losses.sibling_job_missing,
 )
-_PROGRESS = (progress.not_created, progress.queued, progress.starting, progress.training)
+_PROGRESS = (progress.not_created, queueing.queued, progress.starting, progress.training)
 
 
 def monitor(ctx: ReconcileContext) -> None:
     """Store the attempt's outcome, or else show where it stands."""
-    pods = _own_pods(ctx)
-    attempt = _observe(ctx, pods)
+    if job := _own_job(ctx):
+        queueing.follow(ctx, job)
+    pods = queueing.own_pods(ctx)
+    attempt = _observe(ctx, job, pods)
     _record(ctx, attempt)
     if verdict := _judge(ctx, attempt):
         _end(ctx, verdict, pods)
@@ -70,20 +80,17 @@ def _apply(ctx: ReconcileContext, finding: Finding | None) -> Verdict | None:
     return finding if isinstance(finding, Verdict) else None
 
 
-def _own_pods(ctx: ReconcileContext) -> list[Pod]:
-    """Less those that a queue took back, before the job was admitted again."""
-    until = ctx.current.recalled_until
-    pods = (pod for pod in ctx.observed.pods if pod.attempt == ctx.status.attempt and pod.job)
-    return [pod for pod in pods if not (until and pod.created <= until and (pod.troubled or pod.gone))]
-
-
-def _observe(ctx: ReconcileContext, own: list[Pod]) -> LiveAttempt:
+def _own_job(ctx: ReconcileContext) -> Job | None:
     job = next((each for each in ctx.observed.jobs if each.name == ctx.job_ref.name), None)
+    return job if job and ctx.job_ref.uid in (None, job.uid) else None
+
+
+def _observe(ctx: ReconcileContext, job: Job | None, own: list[Pod]) -> LiveAttempt:
     pods, duplicates = duplicate_pods.set_aside(own) if ctx.engine.quirks.may_duplicate_pods else (own, [])
     leaders = [pod for pod in pods if pod.replica == ctx.current.leader]
     trained = next((pod for pod in leaders if pod.trained), None)
     return LiveAttempt(
-        job=job if job and ctx.job_ref.uid in (None, job.uid) else None,
+        job=job,
         pods=pods,
         duplicates=duplicates,
         leader=next(iter(leaders), None),
@@ -102,7 +109,7 @@ def _harmless(ctx: ReconcileContext, pod: Pod, leader: Pod | None) -> bool:
 
 def _record(ctx: ReconcileContext, attempt: LiveAttempt) -> None:
     """What is noted and done before any rule is asked."""
-    _record_leader(ctx, attempt.pods)
+    _record_leader(ctx, attempt)
     note_restore(ctx, attempt.pods)
     note_commits(ctx, attempt.pods)
     ctx.follow = tracked(ctx)
@@ -115,12 +122,19 @@ def _record(ctx: ReconcileContext, attempt: LiveAttempt) -> None:
             ctx.actions.append(DeletePod(pod))  # or the agent is never told to upload
 
 
-def _record_leader(ctx: ReconcileContext, pods: Sequence[Pod]) -> None:
-    """So that MLflow's results are not taken from its duplicate, even one that came and went unseen."""
-    if ctx.engine.quirks.may_duplicate_pods and ctx.current.tracking and not ctx.current.leader_done_at:
-        for pod in pods:
-            if pod.replica == ctx.current.leader and pod.started:
-                ctx.update_attempt(leader_pod=LeaderPod(name=pod.name, created=pod.created))
+def _record_leader(ctx: ReconcileContext, attempt: LiveAttempt) -> None:
+    """So that MLflow's results are taken neither from its duplicate nor from a pod that a queue took back."""
+    current, pod = ctx.current, attempt.leader
+    queued = current.recalled_until or (attempt.job and attempt.job.queue)
+    if not (pod and pod.started and current.tracking and not current.leader_done_at):
+        return
+    if ctx.engine.quirks.may_duplicate_pods or queued:
+        before = current.leader_pod.interrupted_before if current.leader_pod else None
+        if (current.recalled_until or current.admission.evictions) and not queueing.recalled(ctx, pod):
+            before = min(each.created for each in attempt.pods if not queueing.recalled(ctx, each))
+        ctx.update_attempt(
+            leader_pod=LeaderPod(name=pod.name, created=pod.created, interrupted_before=before)
+        )
 
 
 def _record_job(ctx: ReconcileContext, job: Job, pods: Sequence[Pod]) -> None:

@@ -3,11 +3,12 @@
 from datetime import timedelta
 
 from trainingrun.api.status import Phase, Reason
-from trainingrun.lifecycle.attempt import deadlines, interruptions, losses, progress
+from trainingrun.lifecycle.attempt import create, deadlines, interruptions, losses, progress
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.diagnosis import late_master, pending, root_cause
 from trainingrun.lifecycle.observed.attempt import LiveAttempt
 from trainingrun.lifecycle.observed.pod import Pod
+from trainingrun.lifecycle.quota import claims
 from trainingrun.lifecycle.results.metrics import take_output
 from trainingrun.lifecycle.rules import Finding, PhaseReport, Verdict, Wait
 
@@ -73,15 +74,47 @@ def _await_upload(ctx: ReconcileContext, leader: Pod) -> Finding:
 
 
 def _await_others(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding:
-    job, pods, current = attempt.job, attempt.pods, ctx.current
+    pods, current = attempt.pods, ctx.current
     assert current.leader_done_at is not None
     late = [pod.name for pod in pods if pod.role != "ps" and not (pod.succeeded or pod.troubled)]
-    missing = current.pods_digest is None and len(pods) < current.pods
-    if not late and not missing:
+    if not _all_started(ctx, attempt):
+        return _await_start(ctx, attempt)
+    if not late:
         return Verdict(Reason.COMPLETED, "Training finished.", final=True)
-    who = ", ".join(sorted(late)[:3]) or "pods that were not created"
+    who = ", ".join(sorted(late)[:3])
     if ctx.policy.cancel or ctx.passed(current.leader_done_at + ctx.settings.finish_grace):
         return Verdict(Reason.COMPLETED, f"The leader finished, and the wait for {who} ran out.", final=True)
-    if missing and job and not job.deleting and ctx.job_ref.uid is None:
-        progress.retry_creation(ctx)  # whatever becomes of the others, the leader's success stands
     return PhaseReport(Phase.RUNNING, Reason.TRAINING, f"The leader has finished. Waiting for {who}.")
+
+
+def _all_started(ctx: ReconcileContext, attempt: LiveAttempt) -> bool:
+    """A parameter server that comes after the end is not missed. Jobs remember pods that were deleted unseen."""
+    job, wanted = attempt.job, ctx.current.pods
+    if ctx.current.running_since or sum(pod.started or pod.role == "ps" for pod in attempt.pods) >= wanted:
+        return True
+    if job is None or any(not pod.started and not pod.gone for pod in attempt.pods):
+        return False
+    ended = sum(len(each.state.ended_indexes()) for each in ctx.attempt_jobs if not each.state.failure)
+    return ended >= wanted
+
+
+def _await_start(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding:
+    """A leader that ran without its gang has not trained the model that was asked for."""
+    job, current = attempt.job, ctx.current
+    assert current.leader_done_at is not None
+    if verdict := interruptions.cancelled(ctx) or claims.give_back(ctx, attempt, create.as_created):
+        ctx.require_live_read()
+        return verdict
+    if job is None or job.deleting:
+        ctx.require_live_read()
+        return losses.deletion(ctx)
+    if job.state.suspended:
+        return Verdict(Reason.PREEMPTED, "The job was suspended before all of its pods had started.")
+    if ctx.job_ref.uid is None:
+        progress.retry_creation(ctx)
+    reason, cause = pending.diagnose(ctx, job, attempt.pods)
+    if ctx.passed(current.leader_done_at + ctx.settings.finish_grace):
+        ctx.require_live_read()
+        said = f"The leader ended, but not all of the other pods ever started. {reason}: {cause}"
+        return Verdict(Reason.START_TIMED_OUT, said, final=True)
+    return PhaseReport(Phase.RUNNING, Reason.TRAINING, f"The leader has finished. {cause}")

@@ -4,10 +4,11 @@ from datetime import timedelta
 
 from trainingrun.api.errors import InvalidSpec
 from trainingrun.api.status import Phase, Reason
-from trainingrun.lifecycle.attempt import create, deadlines
+from trainingrun.lifecycle.attempt import create, queueing
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.diagnosis import pending
 from trainingrun.lifecycle.observed.attempt import LiveAttempt
+from trainingrun.lifecycle.quota import claims
 from trainingrun.lifecycle.rules import Finding, PhaseReport, Verdict, Wait
 
 _RETRY_CREATE = timedelta(seconds=5)
@@ -19,24 +20,13 @@ def not_created(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
     return None if attempt.job else Wait()
 
 
-def queued(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
-    assert attempt.job is not None
-    if not attempt.job.state.suspended:
-        return None
-    pods = [*attempt.pods, *attempt.duplicates]
-    if not ctx.current.queued:
-        deadlines.account(ctx, pods)
-        ctx.update_attempt(queued=True, running_since=None, pods_digest=None)
-    if pods:
-        ctx.update_attempt(recalled_until=max(pod.created for pod in pods))
-    return PhaseReport(Phase.PENDING, Reason.QUEUED, pending.explain_queue(ctx, attempt.job))
-
-
 def starting(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
     assert attempt.job is not None
     _record_admission(ctx, attempt)
     if ctx.current.running_since or sum(pod.started for pod in attempt.pods) >= ctx.current.pods:
         return None
+    if verdict := claims.give_back(ctx, attempt, create.as_created):
+        return verdict
     reason, message = pending.diagnose(ctx, attempt.job, attempt.pods)
     if reason == Reason.INVALID_SPEC:
         return Verdict(reason, message, final=True)
@@ -44,7 +34,9 @@ def starting(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
 
 
 def training(ctx: ReconcileContext, _attempt: LiveAttempt) -> Finding:
-    ctx.update_attempt(running_since=ctx.current.running_since or ctx.stamp)
+    if ctx.current.running_since is None:
+        ctx.update_attempt(running_since=ctx.stamp)
+        queueing.note_start(ctx)
     count = f"{ctx.current.pods} pods" if ctx.current.pods > 1 else "1 pod"
     return PhaseReport(
         Phase.RUNNING, Reason.TRAINING, f"Training in {count} of {ctx.job_ref.kind} {ctx.job_ref.name}."

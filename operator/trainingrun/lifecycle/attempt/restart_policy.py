@@ -179,6 +179,7 @@ def _take_up_edit(ctx: ReconcileContext) -> None:
         runtime_hash=hashes.runtime_hash,
         failures=0,
         disruptions=0,
+        quota=None,
         running_seconds=0,
         completion_time=None,
     )

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from trainingrun.api.results import ExternalError
 from trainingrun.api.status import Reason
 from trainingrun.engines import registry
 from trainingrun.lifecycle.context import ReconcileContext, one_line
@@ -13,7 +12,7 @@ from trainingrun.lifecycle.diagnosis.log_patterns import KUBEFLOW_INIT
 from trainingrun.lifecycle.observed.job import Job
 from trainingrun.lifecycle.observed.pod import Container, Pod
 from trainingrun.lifecycle.observed.state import Creation, WarningEvent
-from trainingrun.lifecycle.plan import FindWorkload, TouchJob
+from trainingrun.lifecycle.plan import TouchJob
 
 # This one is said of an object that has the job's name but is not watched.
 NAMESAKE_REFUSAL = "JobCreationFailed"
@@ -32,7 +31,6 @@ _MISSING_SECRET = re.compile(
 )
 # Mounts that mend themselves: a busy kubelet's cache, and ConfigMaps that come a moment after the pod.
 _PASSING = re.compile(r"not registered|failed to sync \w+ cache|trainingrun-(files|site)|kube-root-ca\.crt")
-_KUEUE_PATIENCE = timedelta(seconds=10)
 _TOUCH_EVERY = timedelta(seconds=15)
 
 
@@ -45,12 +43,14 @@ def diagnose(ctx: ReconcileContext, job: Job, pods: Sequence[Pod]) -> Diagnosis:
     wanted = ctx.current.pods
     started = sum(pod.started for pod in pods)
     tally = f" {started} of {wanted} pods have started." if wanted > 1 else ""
-    if len(pods) < wanted and (refusal := _refusal(ctx)):
+    if len(pods) < wanted and (refusal := latest_refusal(ctx)):
         if job.engine.quirks.retries_when_touched:
             ctx.actions.append(TouchJob(job))
             ctx.wake_in(_TOUCH_EVERY)
-        reason, message = _refused(re.sub(r'^.*?Error creating: (pods "[^"]*" )?(is )?', "", refusal.message))
-        return Diagnosis(reason, message + tally)
+        reason, message = _refused(refusal_text(refusal))
+        # A pod that a queue took back holds its name until it has stopped.
+        if not (ctx.current.recalled_until and "already exists" in refusal.message):
+            return Diagnosis(reason, message + tally)
     for pod in sorted(pods, key=lambda pod: pod.name):
         for reason, message in () if pod.started else _obstacles(ctx, pod):
             return Diagnosis(reason, message + tally)
@@ -60,14 +60,26 @@ def diagnose(ctx: ReconcileContext, job: Job, pods: Sequence[Pod]) -> Diagnosis:
             Reason.ENGINE_UNAVAILABLE,
             f"Nothing has made pods for {job.kind} {job.name}. Check that {who} runs{fix}.",
         )
-    return Diagnosis(Reason.STARTING, f"Waiting for the pods of {job.kind} {job.name}.")
+    return Diagnosis(Reason.STARTING, awaiting_pods(ctx))
 
 
-def _refusal(ctx: ReconcileContext) -> WarningEvent | None:
+def awaiting_pods(ctx: ReconcileContext) -> str:
+    return f"Waiting for the pods of {ctx.job_ref.kind} {ctx.job_ref.name}."
+
+
+def refusal_text(refusal: WarningEvent) -> str:
+    return one_line(re.sub(r'^.*?Error creating: (pods "[^"]*" )?(is )?', "", refusal.message), 700).rstrip(
+        "."
+    )
+
+
+def latest_refusal(ctx: ReconcileContext) -> WarningEvent | None:
     jobs = {job.uid for job in ctx.attempt_jobs}
     ours = [
         each for each in ctx.observed.warning_events if each.subject_uid in jobs and each.reason in REFUSALS
     ]
+    if ctx.current.recalled_until:
+        ours = [each for each in ours if each.time >= (ctx.current.admission.time or ctx.current.since)]
     return max(ours, key=lambda each: (each.time, each.message), default=None)
 
 
@@ -130,22 +142,6 @@ def missing_definition(kind: str) -> Diagnosis:
     engine = registry.for_kind(kind)
     message = f"This cluster has no {kind} CRD. Install {engine.controller}{registry.alternative(engine)}."
     return Diagnosis(Reason.ENGINE_UNAVAILABLE, message)
-
-
-def explain_queue(ctx: ReconcileContext, job: Job) -> str:
-    if not job.queue:
-        return f"{job.kind} {job.name} is suspended, by a queue or by hand. It starts when it is resumed."
-    message = f"Waiting for queue {job.queue} to admit {job.kind} {job.name}."
-    if ctx.passed(job.created + _KUEUE_PATIENCE) and isinstance(
-        ctx.ask(FindWorkload(job.uid)), ExternalError
-    ):
-        kind = f"{job.api_version.rpartition('/')[0]}/{job.kind.lower()}"
-        fix = registry.alternative(job.engine)
-        message += (
-            f" Kueue has made no Workload for it: check that Kueue is installed and lists {kind} "
-            f"in integrations.frameworks{fix}."
-        )
-    return message
 
 
 def _obstacles(ctx: ReconcileContext, pod: Pod) -> Iterator[Diagnosis]:

@@ -67,6 +67,8 @@ class Pod:
     # The job that made it, if any. Anyone can copy a pod with its labels, say to debug it.
     job: str | None = None
     job_uid: str | None = None
+    # It lacks the label by which its engine finds it.
+    unlabelled: bool = False
     admitted: datetime | None = None
     # Why it is not scheduled.
     unscheduled: Cause | None = None
@@ -217,6 +219,7 @@ def pod_from_json(body: Obj) -> Pod:
         grace=spec.get("terminationGracePeriodSeconds", 30),
         job=owner.get("name"),
         job_uid=owner.get("uid"),
+        unlabelled=registry.for_kind(owner.get("kind", "")).quirks.finds_pods_by not in labels,
         admitted=moment(status.get("startTime")),
         unscheduled=conditions.get(("PodScheduled", "False")),
         evicted=by_kubelet or conditions.get(("DisruptionTarget", "True")),

@@ -32,6 +32,7 @@ class Run:
     generation: int
     raw_spec: Obj
     status: Status
+    created: datetime | None = None
     annotations: Mapping[str, str] = field(default_factory=dict)
     finalizers: Sequence[str] = ()
     # When its deletion was asked for.
@@ -57,6 +58,7 @@ class Run:
             generation=metadata["generation"],
             raw_spec=body.get("spec") or {},
             status=status,
+            created=moment(metadata.get("creationTimestamp")),
             annotations=metadata.get("annotations") or {},
             finalizers=metadata.get("finalizers") or (),
             deleting=moment(metadata.get("deletionTimestamp")),

@@ -9,7 +9,10 @@ from trainingrun.api.results import Reading
 from trainingrun.expand.attempt import OperatorConfig
 from trainingrun.lifecycle.observed.job import Job
 from trainingrun.lifecycle.observed.pod import Pod
+from trainingrun.lifecycle.observed.quota import Quota
 from trainingrun.lifecycle.observed.run import Run
+from trainingrun.lifecycle.observed.workload import Workload
+from trainingrun.lifecycle.quota.turns import Claimant
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +61,13 @@ class ObservedState:
     # The run, its jobs and its pods were read from the API server just now, not from a cache.
     fresh: bool = False
     warning_events: Sequence[WarningEvent] = ()
+    # By their job's UID.
+    workloads: Mapping[str, Workload] = field(default_factory=dict)
+    # The namespace's ResourceQuotas, and the runs that claim room in them.
+    quotas: Sequence[Quota] = ()
+    claimants: Collection[Claimant] = ()
     creation: Creation | None = None
-    # The job kinds that the cluster serves.
+    # The kinds that the cluster serves, of jobs and of Kueue.
     kinds: frozenset[str] = frozenset()
     # The latest poll of MLflow, and for how long polls have shown nothing new.
     reading: Reading | None = None

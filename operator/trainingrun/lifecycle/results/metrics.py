@@ -36,7 +36,15 @@ _HEADLINE = [
         r"loss|error|rmse|mse|mae|perplexity",
     )
 ]
-_KILLED = (Reason.CANCELLED, Reason.SUSPENDED, Reason.SUPERSEDED, Reason.DISRUPTED, Reason.TIMED_OUT)
+_KILLED = (
+    Reason.CANCELLED,
+    Reason.SUSPENDED,
+    Reason.SUPERSEDED,
+    Reason.PREEMPTED,
+    Reason.QUOTA_EXCEEDED,
+    Reason.DISRUPTED,
+    Reason.TIMED_OUT,
+)
 
 
 def tracked(ctx: ReconcileContext) -> Tracked | None:

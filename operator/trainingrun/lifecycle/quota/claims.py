@@ -1,0 +1,129 @@
+"""A run's claim on its namespace's quotas: making it, using it, and giving back half a gang."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from trainingrun.api.hashes import digest
+from trainingrun.api.quota import QuotaClaim
+from trainingrun.api.status import Phase, Reason
+from trainingrun.expand.attempt import Attempt
+from trainingrun.expand.pod.placement import kueue_queue
+from trainingrun.lifecycle.context import ReconcileContext
+from trainingrun.lifecycle.diagnosis import pending
+from trainingrun.lifecycle.observed.attempt import LiveAttempt
+from trainingrun.lifecycle.quota import demand
+from trainingrun.lifecycle.quota.turns import Claimant, Shortage, shortages
+from trainingrun.lifecycle.rules import Verdict
+
+# How long room is kept for pods that are being made, and how long a part of a gang waits for the rest.
+_KEPT_FOR = timedelta(seconds=30)
+_PATIENCE = timedelta(seconds=20)
+_LONGEST_PAUSE = timedelta(minutes=5)
+
+
+def must_wait(ctx: ReconcileContext, attempt: Attempt) -> bool:
+    """Before the job is created. If not, the room is kept for it."""
+    claim, quotas = ctx.status.quota, ctx.observed.quotas
+    if claim and claim.state != "Waiting":
+        return False
+    # Kueue cannot preempt for a job that it does not see.
+    if claim is None and (not quotas or kueue_queue(attempt)):
+        return False
+    needs = demand.needs(demand.pod_sets(attempt), quotas, claim.extra if claim else {})
+    if claim is None and not needs:
+        return False
+    claim = (claim or _new_claim(ctx)).replace(needs=needs)
+    ctx.set(quota=claim)
+    others = [each for each in ctx.observed.claimants if each.uid != ctx.run.uid]
+    if shortage := shortages(quotas, [*others, Claimant(ctx.run.uid, ctx.run.name, claim)]).get(ctx.run.uid):
+        ctx.set_phase(Phase.PENDING, Reason.QUOTA_EXCEEDED, _explain(shortage))
+        return True
+    if claim.until and not ctx.passed(claim.until):
+        last = ctx.status.history[-1].message if ctx.status.history else ""
+        ctx.set_phase(
+            Phase.PENDING, Reason.QUOTA_EXCEEDED, f"The next try is at {claim.until:%H:%M:%S} UTC. {last}"
+        )
+        return True
+    ctx.set(quota=claim.replace(state="Starting", until=ctx.stamp + _KEPT_FOR))
+    ctx.set_phase(Phase.PENDING, Reason.STARTING, pending.awaiting_pods(ctx))
+    return False
+
+
+def _new_claim(ctx: ReconcileContext) -> QuotaClaim:
+    applied = ctx.run.created if ctx.status.revision == 1 else None
+    return QuotaClaim(state="Waiting", since=applied or ctx.status.start_time or ctx.stamp)
+
+
+def _explain(shortage: Shortage) -> str:
+    needed, hard = demand.text(shortage.needed), demand.text(shortage.hard)
+    if shortage.for_ever:
+        return (
+            f"The run can never fit quota {shortage.quota}: its pods need {needed} {shortage.resource}, and the "
+            f"quota allows {hard}. It holds nothing. Ask for less, or raise the quota."
+        )
+    return (
+        f"Waiting for room in quota {shortage.quota}: the pods need {needed} of its {hard} {shortage.resource}. "
+        "The run holds nothing, and starts when all of them fit, after the older runs that wait."
+    )
+
+
+def review(ctx: ReconcileContext) -> None:
+    """Drop a claim that is of no more use, so that it holds up no other run."""
+    status = ctx.status
+    if (claim := status.quota) is None:
+        return
+    pods = [pod for pod in ctx.observed.pods if pod.attempt == status.attempt]
+    made = ctx.live and (ctx.current.queued or len(pods) >= ctx.current.pods)
+    if (
+        made
+        or status.phase != Phase.PENDING
+        or status.reason in (Reason.BACKING_OFF, Reason.WAITING_FOR_INPUT)
+    ):
+        ctx.set(quota=None)
+    elif claim.state == "Starting" and claim.until and ctx.passed(claim.until):
+        ctx.set(quota=claim.replace(state="Lapsed", until=None))
+
+
+def give_back(
+    ctx: ReconcileContext, live: LiveAttempt, made_from: Callable[[ReconcileContext], Attempt | None]
+) -> Verdict | None:
+    """End an attempt whose pods a quota lets in only in part. That is charged to no budget."""
+    current, refusal = ctx.current, pending.latest_refusal(ctx)
+    if (
+        refusal is None
+        or current.pods == 1
+        or len(live.pods) >= current.pods
+        or not (attempt := made_from(ctx))
+    ):
+        return None
+    if not (extra := demand.learn(refusal.message, demand.pod_sets(attempt))):
+        return None
+    # With no pod and no sight of the quota there is nothing to give back, and no line to join.
+    if not live.pods and all(quota.name not in extra for quota in ctx.observed.quotas):
+        return None
+    if not (current.leader_done_at or ctx.passed(current.since + _PATIENCE)):
+        return None
+    ctx.require_live_read()
+    claim = ctx.status.quota or _new_claim(ctx)
+    learnt = {name: claim.extra.get(name, {}) | extra.get(name, {}) for name in claim.extra | extra}
+    ctx.set(
+        quota=claim.replace(
+            state="Waiting",
+            extra=learnt,
+            refusals=claim.refusals + 1,
+            first_refused=claim.first_refused or current.since,
+            until=ctx.stamp + _pause(ctx, claim.refusals),
+        )
+    )
+    said = pending.refusal_text(refusal)
+    return Verdict(
+        Reason.QUOTA_EXCEEDED,
+        f"A quota let in only {len(live.pods)} of {current.pods} pods, so they were given back: {said}.",
+    )
+
+
+def _pause(ctx: ReconcileContext, earlier: int) -> timedelta:
+    """It differs between runs, so that two which collide under a quota that we cannot see do not do so again."""
+    spread = 0.5 + int(digest([ctx.run.uid, earlier], 2), 16) / 256
+    pause: timedelta = min(ctx.settings.backoff * 2 ** min(earlier, 16), _LONGEST_PAUSE)
+    return timedelta(seconds=round(pause.total_seconds() * spread))
