@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: bytecode shellcheck bench chaos bench-checkpoint bench-transfer help demo examples frameworks manifests setup test test-stores test-kubelet test-images test-mlflow kind lint
+.PHONY: bytecode shellcheck bench chaos bench-checkpoint bench-transfer bench-tuning help demo examples frameworks manifests setup test test-stores test-kubelet test-images test-mlflow kind lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -75,6 +75,9 @@ chaos: .venv/.dev ## Soak 200 runs in outages, on five SEEDS; SHORT=1 takes a mi
 
 bench-transfer: .venv/.dev ## Time the agent's transfers beside rclone's
 	$(BIN)/python benchmarks/transfer.py
+
+bench-tuning: .venv/.dev ## Compare sweeps with Optuna and random search on test functions; MNIST=1 on real training
+	$(BIN)/python benchmarks/tuning.py $(if $(MNIST),mnist)
 
 bench-checkpoint: .venv/.dev ## Time a checkpoint from its save until it is safe, beside rclone
 	$(BIN)/python benchmarks/checkpoint.py

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from rig.servers import run, servers
-from sections import families, history, schedules, throughput, tracking
+from sections import bayesian, families, history, schedules, throughput, tracking
 from sections.setting import Bench
 
 # The section that leaves the most behind comes last.
@@ -21,11 +21,12 @@ SECTIONS = {
     "few": tracking.few,
     "pipeline": families.pipeline,
     "sweep": families.sweep,
+    "bayesian": bayesian.choosing,
     "live": tracking.many,
     "schedules": schedules.schedules,
     "history": history.history,
 }
-NEED_MLFLOW = {"few", "pipeline", "sweep", "live"}
+NEED_MLFLOW = {"few", "pipeline", "sweep", "bayesian", "live"}
 
 
 async def measure(options: argparse.Namespace) -> int:
