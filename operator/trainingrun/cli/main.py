@@ -43,6 +43,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
         "exec": Command("Run a command or a shell in the trainer", trailing=True),
         "describe": Command("Say why a run waits, or why it failed"),
         "compare": Command("Show parameters and metrics side by side"),
+        "trials": Command("List a sweep's trials, best first, or export them"),
         "checkpoint": Command("List or download a run's stored checkpoints"),
         "suspend": Command("Free a run's pods and keep its checkpoint"),
         "resume": Command("Continue a suspended run"),

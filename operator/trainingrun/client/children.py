@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from trainingrun.api.names import ANNOTATION_STOPPED
 from trainingrun.api.status import Phase, Reason
 from trainingrun.client.runs import RunView
 
@@ -63,6 +64,9 @@ def _with_child(part: ChildSummary, child: RunView | None) -> ChildSummary:
     if child is None:
         return part
     status = child.status
+    if part.phase == STOPPED:
+        why = child.body["metadata"].get("annotations", {}).get(ANNOTATION_STOPPED, "Cancelled by hand.")
+        return ChildSummary(part.name, STOPPED, None, why, status.summary, child)
     if child.observed and status.phase and (not part.ended or status.phase == part.phase):
         return ChildSummary(part.name, status.phase, status.reason, status.message, status.summary, child)
     return ChildSummary(part.name, part.phase, part.reason, part.message, part.summary, child)

@@ -19,17 +19,19 @@ _OPERATOR_PATIENCE = timedelta(seconds=30)
 
 @dataclass(frozen=True)
 class RunView(ObjectView):
-    # Its steps or trials, once `with_children` has read them.
+    # Its steps or trials, once `with_children` has read them. A step that is a sweep is followed by its trials.
     children: tuple["RunView", ...] = ()
     # For a trial, its sweep's objective.
     judged_by: tuple[str, Aggregate] | None = None
+    # For a trial among a pipeline's children, its step.
+    within: str = ""
 
     @property
     def part(self) -> str:
-        """What it is to its parent: a step's name, or such as trial-3. Empty if it has none."""
+        """What it is to its parent: a step's name, or such as trial-3 or tune/trial-3. Empty if it has none."""
         labels = self.body["metadata"].get("labels", {})
         trial = labels.get(names.LABEL_TRIAL)
-        return f"trial-{trial}" if trial else str(labels.get(names.LABEL_STEP, ""))
+        return f"{self.within}/trial-{trial}".lstrip("/") if trial else str(labels.get(names.LABEL_STEP, ""))
 
     @cached_property
     def status(self) -> Status:
@@ -144,4 +146,8 @@ def with_children(cluster: Connection, run: RunView) -> RunView:
         runs_path(cluster.namespace), labelSelector=f"{names.LABEL_PARENT_UID}={first_uid}"
     )
     found = {child.name: child for child in map(RunView, listed)}
-    return replace(run, children=tuple(found[name] for name in started if name in found))
+    children: list[RunView] = []
+    for child in (found[name] for name in started if name in found):
+        step = with_children(cluster, child) if child.status.sweep else child
+        children += [step, *(replace(trial, within=step.part) for trial in step.children)]
+    return replace(run, children=tuple(children))

@@ -162,7 +162,9 @@ def test_describe_gives_a_failed_trial_s_evidence_and_outlasts_a_deleted_child(c
     family.end("trial-1", 3)
     del family.children["trial-0"]
     out, _ = cli(family, "describe", "run")
-    assert re.search(r"trial-0 \(best\) +Succeeded\n +trial-1 +Failed +TrainerFailed .* 0.2\n", out)
+    assert re.search(
+        r"trial-0 \(best\) +Succeeded +0.5 +0.1 +<deleted>\n +trial-1 +Failed +0.2 .* TrainerFailed\n", out
+    )
     assert "trial-1 failed\n" in out
     assert "exit code 3" in out
 

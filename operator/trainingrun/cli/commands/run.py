@@ -158,7 +158,10 @@ class _Local:
             pulled = [
                 self._pull(run, output.uri, target / step.part)
                 for step in steps
-                if step.status.phase == "Succeeded" and (output := step.status.output) and output.files
+                if step.status.phase == "Succeeded"
+                and not step.within
+                and (output := step.status.output)
+                and output.files
             ]
             return all(pulled)
         if run["status"]["phase"] != "Succeeded" or not (uri := run["status"].get("output", {}).get("uri")):

@@ -136,9 +136,11 @@ def _say_what_steps_keep(spec: Obj, args: argparse.Namespace) -> None:
             say(f"Step {step['name']} keeps its own code, in place of --code.")
         for name in sorted(given.keys() & step.get("parameters", {}).keys()):
             say(f"Step {step['name']} keeps its own {name}, in place of -p.")
-    for varied in spec.get("sweep", {}).get("parameters", []):
-        if varied["name"] in given:
-            say(f"The sweep varies {varied['name']}, so -p does not set it.")
+    for owner in (spec, *spec.get("steps", [])):
+        who = "The sweep" if owner is spec else f"Step {owner['name']}"
+        for varied in owner.get("sweep", {}).get("parameters", []):
+            if varied["name"] in given:
+                say(f"{who} varies {varied['name']}, so -p does not set it.")
 
 
 def _warn_of_claims(cluster: Connection, spec: Obj, layers: list[Obj]) -> None:

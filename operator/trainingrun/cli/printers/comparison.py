@@ -1,13 +1,12 @@
 """Runs side by side, as a table or as CSV."""
 
-import csv
-import sys
 from collections.abc import Callable
 
 from trainingrun.api.base import Obj
 from trainingrun.cli.printers.runs import duration_text, phase_cell
+from trainingrun.cli.printers.spreadsheets import write_rows
 from trainingrun.cli.printers.tables import headings, table
-from trainingrun.cli.printers.text import one_line, short_number
+from trainingrun.cli.printers.text import short_number
 from trainingrun.client.runs import RunView
 
 # With more runs than this, each gets a row instead.
@@ -46,19 +45,8 @@ def side_by_side(runs: list[RunView], records: list[Obj], everything: bool) -> l
 
 def write_csv(records: list[Obj]) -> None:
     columns = [(section, key) for section in ("parameters", "metrics") for key in _keys(records, section)]
-    out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(["name", "phase", *(one_line(f"{section}.{key}") for section, key in columns)])
-    for each in records:
-        out.writerow(
-            [each["name"], each["phase"], *(_cell(each[section].get(key, "")) for section, key in columns)]
-        )
-
-
-def _cell(value: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    text = one_line(value)
-    try:
-        float(text)
-    except ValueError:
-        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
-    return text
+    write_rows([["name", "phase", *(f"{section}.{key}" for section, key in columns)]])
+    write_rows(
+        [each["name"], each["phase"], *(each[section].get(key) for section, key in columns)]
+        for each in records
+    )

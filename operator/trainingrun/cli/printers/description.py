@@ -8,6 +8,7 @@ from trainingrun.cli.printers.children import part_table
 from trainingrun.cli.printers.runs import duration_text, phase_cell, pod_table
 from trainingrun.cli.printers.tables import Cell, headings, table
 from trainingrun.cli.printers.text import one_line, paint, printable, short_number, wrapped
+from trainingrun.cli.printers.trials import leaderboard_lines, savings_text
 from trainingrun.client.children import troubled_parts
 from trainingrun.client.durations import age, span
 from trainingrun.client.pods.ranks import PodView
@@ -17,17 +18,19 @@ _MOST_PODS = 20
 _MOST_EVENTS = 12
 _MOST_STEPS = 64
 _MOST_TRIALS = 20
+_MOST_TRIALS_OF_A_STEP = 6
 _MOST_TROUBLES = 3
 _MOST_WARNINGS = 10
 
 
 def description(run: RunView, namespace: str, pods: list[PodView], events: list[Obj]) -> str:
-    steps = part_table(run, _MOST_TRIALS if run.status.sweep else _MOST_STEPS, "  ", with_names=True)
+    steps = [] if run.status.sweep else part_table(run, _MOST_STEPS, "  ", with_names=True)
     title = [Cell(f"{namespace}/{run.name}", "bold"), phase_cell(run.status.phase), run.status.reason]
     blocks = [
         [*table([title]), *wrapped(run.explanation), *_tracking_trouble(run)],
         section("Warnings", [line for each in warnings(run) for line in wrapped(each, "  ")]),
-        section("Trials" if run.status.sweep else "Steps", steps),
+        section("Steps", steps),
+        *(_trials(each, each is not run) for each in (run, *run.children) if each.status.sweep),
         *_troubled_parts(run, namespace),
         failure_lines(run),
         table([*_facts(run), *result_rows(run)]),
@@ -39,6 +42,12 @@ def description(run: RunView, namespace: str, pods: list[PodView], events: list[
         section("Events", event_lines(run.uid, events)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _trials(sweep: RunView, is_step: bool) -> list[str]:
+    lines = leaderboard_lines(sweep, _MOST_TRIALS_OF_A_STEP if is_step else _MOST_TRIALS, "  ")
+    lines += wrapped(f"Saved {saved}.", "  ") if (saved := savings_text(sweep)) else []
+    return section(f"Trials of {sweep.part}" if is_step else "Trials", lines)
 
 
 def _troubled_parts(run: RunView, namespace: str) -> list[list[str]]:
@@ -62,6 +71,8 @@ def warnings(run: RunView) -> list[str]:
 def failure_lines(run: RunView) -> list[str]:
     # A sweep keeps no evidence of its own, and a pipeline none until it ends.
     part = next(iter(troubled_parts(run)), None)
+    if part and part.run and part.run.status.sweep:
+        return failure_lines(part.run)
     if (failure := part.run.status.failure if part and part.run else run.status.failure) is None:
         return []
     facts = {

@@ -8,7 +8,13 @@ from trainingrun.client.follow import OUTAGE_SECONDS
 from trainingrun.client.pods.ranks import PodView
 from trainingrun.client.runs import RunView
 
-_PHASE_COLOURS = {"Succeeded": "green", "Failed": "red", "Running": "cyan", "Skipped": "dim"}
+_PHASE_COLOURS = {
+    "Succeeded": "green",
+    "Failed": "red",
+    "Running": "cyan",
+    "Skipped": "dim",
+    "Stopped": "dim",
+}
 _POD_COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan", "waiting": "yellow"}
 
 

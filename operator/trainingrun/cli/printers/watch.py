@@ -57,7 +57,7 @@ class _LineView:
 
     def _show_parts(self, run: RunView) -> None:
         for part in parts(run) if run.observed else []:
-            detail = part.message if part.troubled or part.phase == "Skipped" else part.summary
+            detail = part.message if part.troubled or part.phase in ("Skipped", "Stopped") else part.summary
             state = f"{part.phase} {part.reason or ''}".strip() + (f": {detail}" if detail else "")
             if (part.run or part.ended) and state != self._parts.get(part.name):
                 self._parts[part.name] = state
@@ -106,7 +106,8 @@ class _LiveView:
         ]
         lines = [*table([facts], fold=False), *wrapped(run.explanation)]
         lines += [line for remark in _remarks(run)[-3:] for line in wrapped(remark)]
-        training = (child for child in run.children if child.status.phase == "Running" and child.metrics)
+        single = (child for child in run.children if not child.children)
+        training = (child for child in single if child.status.phase == "Running" and child.metrics)
         curves = self._curve_table(next(training, run), columns)
         if steps := part_table(run, most=max((rows - len(lines) - len(curves)) * 2 // 3 - 3, 3)):
             lines += ["", *steps]

@@ -278,7 +278,11 @@ class _LogReader:
             status, current = each.status, each.status.current
             here = sum(pod.part == (each.part if run.children else "") for pod in pods)
             lacks_pods = current is None or (current.outcome is not None and here < current.pods)
-            if status.remote or not (asked or (lacks_pods and (each.observed or not options.follow))):
+            if (
+                status.remote
+                or status.composition
+                or not (asked or (lacks_pods and (each.observed or not options.follow)))
+            ):
                 continue
             try:
                 logs = storage.find(each, options.attempt or status.attempt)

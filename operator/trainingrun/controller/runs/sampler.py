@@ -54,11 +54,13 @@ class Sampler:
         if process:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
+            assert process.stdin
+            process.stdin.close()
 
     async def _exchange(self, request: str) -> bytes:
         if self._process is None or self._process.returncode is not None:
             self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "trainingrun.tuning"),
+                *(sys.executable, "-P", "-m", "trainingrun.tuning"),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 env=os.environ | _ONE_THREAD,
