@@ -3,7 +3,7 @@
 import json
 from typing import ClassVar
 
-from trainingrun.sandbox.kube import Object, SandboxApiError, core
+from trainingrun.sandbox.kube import Object, SandboxApiError, SandboxKube, core
 from trainingrun.sandbox.standin.trainer.objects import (
     JOBSET_API,
     TRAINER_API,
@@ -26,8 +26,17 @@ class TrainJobController(Reconciler):
     kind = "TrainJob"
     children: ClassVar = {f"/apis/{JOBSET_API}/jobsets": ""}
 
+    def __init__(self, kube: SandboxKube) -> None:
+        super().__init__(kube)
+        self._remade: set[str] = set()
+
     async def reconcile(self, body: Object, before: Object) -> None:
         jobset = await self._kube.find(Key.of(body).jobset)
+        if jobset is None and "deletionTimestamp" in body["metadata"]:
+            # Trainer won this race with the garbage collector once in each recording. We could win it for long.
+            if body["metadata"]["uid"] in self._remade:
+                return
+            self._remade.add(body["metadata"]["uid"])
         try:
             # As in Trainer, neither a failure nor a deletion in progress stops the JobSet being made again.
             if not true_condition(body, "Complete"):
