@@ -40,6 +40,7 @@ receivers: {}
 timings:
   pollInterval: ""       # 5s: how often MLflow is read
   backoff: ""            # 10s: the delay before the first retry
+  growAfter: ""          # 2m: how long room must last before a run with minNodes grows
   finishGrace: ""        # 5m: how long workers and evaluators may outlast the leader
   silentEngineAfter: ""  # 5m: when a job that nothing answers is reported
   forceDeleteAfter: ""   # never: when a pod that is stuck terminating is deleted by force

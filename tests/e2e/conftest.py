@@ -15,7 +15,8 @@ GIVEN = os.environ.get("TRAININGRUN_TEST_CLUSTER")
 GIVEN_BARE = os.environ.get("TRAININGRUN_TEST_BARE_CLUSTER")
 ON_KUBELETS = bool(GIVEN) and has_kubelets(Path(GIVEN))
 # kind also has the real images and Kubeflow's own controller, which can change the result of any test.
-RUN_ALL = ON_KUBELETS and (bool(os.environ.get("TRAININGRUN_TEST_ALL")) or Cluster(Path(GIVEN)).is_kind)
+ON_KIND = ON_KUBELETS and Cluster(Path(GIVEN)).is_kind
+RUN_ALL = ON_KIND or (ON_KUBELETS and bool(os.environ.get("TRAININGRUN_TEST_ALL")))
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -27,6 +28,10 @@ def pytest_runtest_setup(item: pytest.Function) -> None:
         pytest.skip("needs real kubelets: make test-kubelet")
     if (item.get_closest_marker("sandbox") or "bare_cluster" in item.fixturenames) and ON_KUBELETS:
         pytest.skip("needs the sandbox: make test")
+    if ON_KIND and (
+        "Trainer" in item.name or item.path.stem.startswith(("test_trainer", "test_queue", "test_kueue"))
+    ):
+        pytest.skip("kind has neither Trainer nor Kueue")
     if ON_KUBELETS and not (RUN_ALL or any(map(item.get_closest_marker, ("kubelet", "both_tiers")))):
         pytest.skip("kubelets cannot change its result; TRAININGRUN_TEST_ALL=1 runs it here too")
 

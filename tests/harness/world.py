@@ -123,7 +123,7 @@ class World:
 
     def start(self, pod):
         pod["spec"]["nodeName"] = "node-1"
-        pod["status"] |= {"phase": "Running", "startTime": self.stamp}
+        pod["status"] |= {"phase": "Running", "startTime": pod["status"].get("startTime", self.stamp)}
         self.set_state(pod, {"running": {}})
 
     def exit(self, pod, code, reason=None, log=""):

@@ -378,6 +378,11 @@ spec:
                 type: string
                 description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default: the first,
                   if installed.'
+              minNodes:
+                maximum: 1000
+                minimum: 1
+                type: integer
+                description: Lets an attempt use from this many nodes up to `nodes`, as they can be had.
               resources:
                 properties:
                   requests:
@@ -767,11 +772,15 @@ spec:
                     minimum: 0
                     type: integer
                   maxDisruptions:
-                    description: Retries after an eviction, a preemption, a lost node or a deleted pod or job. Default
-                      10.
+                    description: 'Retries after an eviction, a lost or faulty node, or a deleted pod or job. Default:
+                      10 with no new checkpoint.'
                     maximum: 10000
                     minimum: 0
                     type: integer
+                  maxMemory:
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: After a pod is killed for memory, try again with twice its limit, up to this. That
+                      uses up no retry.
                 type: object
                 description: How often to start again, with back-off.
               timeout:
@@ -1260,6 +1269,11 @@ spec:
                       type: string
                       description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default:
                         the first, if installed.'
+                    minNodes:
+                      maximum: 1000
+                      minimum: 1
+                      type: integer
+                      description: Lets an attempt use from this many nodes up to `nodes`, as they can be had.
                     resources:
                       properties:
                         requests:
@@ -1656,11 +1670,15 @@ spec:
                           minimum: 0
                           type: integer
                         maxDisruptions:
-                          description: Retries after an eviction, a preemption, a lost node or a deleted pod or
-                            job. Default 10.
+                          description: 'Retries after an eviction, a lost or faulty node, or a deleted pod or job.
+                            Default: 10 with no new checkpoint.'
                           maximum: 10000
                           minimum: 0
                           type: integer
+                        maxMemory:
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: After a pod is killed for memory, try again with twice its limit, up to this.
+                            That uses up no retry.
                       type: object
                       description: How often to start again, with back-off.
                     timeout:
@@ -2226,8 +2244,55 @@ spec:
                 description: Failures charged to `retry.maxFailures`.
                 type: integer
               disruptions:
-                description: Disruptions charged to `retry.maxDisruptions`.
+                description: Disruptions so far. All are charged to a `retry.maxDisruptions` that is set.
                 type: integer
+              disruptionsInARow:
+                description: Those with no new checkpoint between them, which are charged to its default.
+                type: integer
+              avoidedNodes:
+                description: The machines that later attempts stay off; 10 at most.
+                items:
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                    message:
+                      description: What happened there.
+                      type: string
+                    until:
+                      description: When attempts may use it again.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - message
+                  - until
+                  type: object
+                type: array
+              memory:
+                type: string
+                description: The memory limit that `retry.maxMemory` has raised the trainers to.
+              nodes:
+                type: integer
+                description: With `minNodes`, how many nodes the latest attempt uses.
+              resizing:
+                properties:
+                  nodes:
+                    type: integer
+                    description: The most nodes that the next attempt asks for, if fewer than `spec.nodes`.
+                  probingSince:
+                    format: date-time
+                    type: string
+                    description: Set while placeholder pods show whether there is room for more.
+                  probed:
+                    format: date-time
+                    type: string
+                    description: When they last did.
+                  room:
+                    description: How many of them found a node then.
+                    type: integer
+                type: object
+                description: The operator's notes on changing that. Scripts should not rely on them.
               preemptions:
                 description: How often a queue took this revision's pods back. That is charged to no budget.
                 type: integer
@@ -2309,6 +2374,62 @@ spec:
               gpuSeconds:
                 description: GPUs held by this revision's ended attempts, times the seconds that they were held.
                 type: integer
+              gpus:
+                description: GPUs held now.
+                type: integer
+              time:
+                properties:
+                  queued:
+                    description: Seconds spent waiting for a queue, a quota, a node or another run's output.
+                    type: integer
+                  starting:
+                    description: Seconds from there to the first training.
+                    type: integer
+                  training:
+                    description: Seconds of training that was kept.
+                    type: integer
+                  lost:
+                    description: Seconds of training after the last checkpoint, which had to be done again.
+                    type: integer
+                  recovering:
+                    description: Seconds from an interruption until training went on.
+                    type: integer
+                  beforePods:
+                    description: The part of `starting` from before the first pod started, which `goodput` leaves
+                      out.
+                    type: integer
+                  activity:
+                    enum:
+                    - queued
+                    - starting
+                    - training
+                    - recovering
+                    type: string
+                    description: The account that the time from `since` will be added to.
+                  since:
+                    format: date-time
+                    type: string
+                    description: When that began.
+                  interruption:
+                    properties:
+                      time:
+                        description: When training stopped.
+                        format: date-time
+                        type: string
+                      seconds:
+                        description: How long it had gone on.
+                        type: integer
+                    required:
+                    - time
+                    - seconds
+                    type: object
+                    description: Training of which it is not yet known how much was kept.
+                type: object
+                description: Where this revision's time went, up to `time.since`.
+              goodput:
+                type: string
+                description: Training that was kept, over all time from the first pod's start that was not queued
+                  or suspended.
               summary:
                 type: string
                 description: The main metrics, as in the RESULT column.
@@ -2427,6 +2548,10 @@ spec:
               resumedFrom:
                 type: string
                 description: The checkpoint that the latest attempt started from, by its number and name.
+              checkpointTime:
+                format: date-time
+                type: string
+                description: When the checkpoint was stored from which training last went on.
               inputs:
                 additionalProperties:
                   type: string

@@ -450,6 +450,11 @@ spec:
                         type: string
                         description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default:
                           the first, if installed.'
+                      minNodes:
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        description: Lets an attempt use from this many nodes up to `nodes`, as they can be had.
                       resources:
                         properties:
                           requests:
@@ -846,11 +851,15 @@ spec:
                             minimum: 0
                             type: integer
                           maxDisruptions:
-                            description: Retries after an eviction, a preemption, a lost node or a deleted pod or
-                              job. Default 10.
+                            description: 'Retries after an eviction, a lost or faulty node, or a deleted pod or
+                              job. Default: 10 with no new checkpoint.'
                             maximum: 10000
                             minimum: 0
                             type: integer
+                          maxMemory:
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: After a pod is killed for memory, try again with twice its limit, up to
+                              this. That uses up no retry.
                         type: object
                         description: How often to start again, with back-off.
                       timeout:
@@ -1347,6 +1356,12 @@ spec:
                               type: string
                               description: '`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`.
                                 Default: the first, if installed.'
+                            minNodes:
+                              maximum: 1000
+                              minimum: 1
+                              type: integer
+                              description: Lets an attempt use from this many nodes up to `nodes`, as they can be
+                                had.
                             resources:
                               properties:
                                 requests:
@@ -1745,11 +1760,15 @@ spec:
                                   minimum: 0
                                   type: integer
                                 maxDisruptions:
-                                  description: Retries after an eviction, a preemption, a lost node or a deleted
-                                    pod or job. Default 10.
+                                  description: 'Retries after an eviction, a lost or faulty node, or a deleted pod
+                                    or job. Default: 10 with no new checkpoint.'
                                   maximum: 10000
                                   minimum: 0
                                   type: integer
+                                maxMemory:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  description: After a pod is killed for memory, try again with twice its limit,
+                                    up to this. That uses up no retry.
                               type: object
                               description: How often to start again, with back-off.
                             timeout:

@@ -53,7 +53,8 @@ def fetch(plan: AgentPlan, replica: str, folders: Folders, report: Report, patie
         return 1
     index = fetched.ledger.index
     restored = index.title if index and index.path is not None else None
-    report.success(restored, fetched.ledger.remark, fetched.code_warning, fetched.commits.by_field())
+    stored = index.created_at if index and restored else None
+    report.success(restored, fetched.ledger.remark, fetched.code_warning, fetched.commits.by_field(), stored)
     return 0
 
 

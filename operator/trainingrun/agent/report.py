@@ -4,6 +4,7 @@ import errno
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from trainingrun.storage.errors import TransferError
@@ -29,11 +30,17 @@ class Report:
         self._path.write_bytes(text)
 
     def success(
-        self, restored: str | None, remark: str | None, code_warning: str | None, commits: Mapping[str, str]
+        self,
+        restored: str | None,
+        remark: str | None,
+        code_warning: str | None,
+        commits: Mapping[str, str],
+        stored: str | None = None,
     ) -> None:
-        """The commits that do not fit are left out, from the last one back."""
+        """`stored` is when the checkpoint was. The commits that do not fit are left out, from the last one back."""
         told = {
             "restored": restored and restored[: self._room // 16],
+            "stored": stored and int(datetime.fromisoformat(stored).timestamp()),
             "message": remark and remark[: self._room // 2],
             "codeWarning": code_warning and code_warning[: self._room // 4],
         }

@@ -34,6 +34,8 @@ STOPPING_FILE = "stopping"
 # The keys of `status.commits`.
 CODE_COMMIT = "code"
 INPUT_COMMIT = "inputs."
+# The operator looks for this in the leader's log, to change a run's size straight after a checkpoint.
+STORED_CHECKPOINT = "Stored checkpoint"
 
 
 def replica_name(given: str) -> str:

@@ -181,6 +181,17 @@ def quantity(text: str) -> Decimal:
     return Decimal(number) * _FACTORS[suffix] if suffix in _FACTORS else Decimal(text)
 
 
+def quantity_text(amount: Decimal) -> str:
+    if amount % 1:
+        return f"{(amount * 1000).normalize():f}m"
+    whole = (
+        f"{amount // _FACTORS[unit]:.0f}{unit}"
+        for unit in ("Gi", "Mi")
+        if amount and not amount % _FACTORS[unit]
+    )
+    return next(whole, f"{amount:.0f}")
+
+
 def _is_quantity(text: str) -> str:
     quantity(text)
     return text

@@ -57,6 +57,8 @@ DEFAULTS_CONFIG_MAP = "trainingrun-defaults"
 
 # What `podTemplate` calls the main container, and its name on the Job engine.
 TRAINER = "trainer"
+# The role and the container of a pod that only shows whether there is room.
+PLACEHOLDER = "placeholder"
 FETCH_CONTAINER = "trainingrun-fetch"
 REQUIREMENTS_CONTAINER = "trainingrun-requirements"
 SYNC_CONTAINER = "trainingrun-sync"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from trainingrun.api.base import scalar_text
 from trainingrun.api.status import Output
@@ -56,6 +57,8 @@ class Results:
     progress: str = ""
     # Of the metrics that were asked for by name, those that exist.
     judged: Mapping[str, MetricValues] = field(default_factory=dict)
+    # When the main run began, in whole seconds.
+    opened: datetime | None = None
 
 
 @dataclass(frozen=True)

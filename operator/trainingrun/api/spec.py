@@ -91,6 +91,8 @@ class Runtime(Model):
 
     engine: EngineName | None = None
     """`TrainingOperator` (Kubeflow v1), `Trainer` (Kubeflow v2) or `Job`. Default: the first, if installed."""
+    min_nodes: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
+    """Lets an attempt use from this many nodes up to `nodes`, as they can be had."""
     resources: Resources = Resources()
     """CPU and memory for each trainer."""
     shared_memory: Quantity | None = None
@@ -131,7 +133,9 @@ class Retry(Model):
     max_failures: Count = 0
     """Retries after the trainer fails. Default 0."""
     max_disruptions: Count = 10
-    """Retries after an eviction, a preemption, a lost node or a deleted pod or job. Default 10."""
+    """Retries after an eviction, a lost or faulty node, or a deleted pod or job. Default: 10 with no new checkpoint."""
+    max_memory: Quantity | None = None
+    """After a pod is killed for memory, try again with twice its limit, up to this. That uses up no retry."""
 
 
 class Limits(Model):

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from trainingrun.api.accounts import ACCOUNTS, Time
 from trainingrun.api.base import Keyed, Record, Schemaless
 from trainingrun.api.mlflow import Aggregate, Tracking
 from trainingrun.api.quota import QuotaClaim
+from trainingrun.api.recovery import AvoidedNode, Resizing
 from trainingrun.api.sweep_status import SweepStatus
 
 
@@ -57,6 +59,8 @@ class Reason(StrEnum):
     SUPERSEDED = "Superseded"
     # An attempt that a queue stopped, and whose job could not start whole again. Only in `history`.
     PREEMPTED = "Preempted"
+    # An attempt that gave way to one with another number of nodes. Only in `history`.
+    RESIZED = "Resized"
 
 
 _ALL = list(Reason)
@@ -497,7 +501,17 @@ class Status(Record):
     failures: int = 0
     """Failures charged to `retry.maxFailures`."""
     disruptions: int = 0
-    """Disruptions charged to `retry.maxDisruptions`."""
+    """Disruptions so far. All are charged to a `retry.maxDisruptions` that is set."""
+    disruptions_in_a_row: int = 0
+    """Those with no new checkpoint between them, which are charged to its default."""
+    avoided_nodes: list[AvoidedNode] = []
+    """The machines that later attempts stay off; 10 at most."""
+    memory: str | None = None
+    """The memory limit that `retry.maxMemory` has raised the trainers to."""
+    nodes: int | None = None
+    """With `minNodes`, how many nodes the latest attempt uses."""
+    resizing: Resizing | None = None
+    """The operator's notes on changing that. Scripts should not rely on them."""
     preemptions: int = 0
     """How often a queue took this revision's pods back. That is charged to no budget."""
     quota: QuotaClaim | None = None
@@ -512,6 +526,12 @@ class Status(Record):
     """Running time of ended attempts, charged to `timeout`."""
     gpu_seconds: int = 0
     """GPUs held by this revision's ended attempts, times the seconds that they were held."""
+    gpus: int = 0
+    """GPUs held now."""
+    time: Time | None = None
+    """Where this revision's time went, up to `time.since`."""
+    goodput: str | None = None
+    """Training that was kept, over all time from the first pod's start that was not queued or suspended."""
     summary: str | None = None
     """The main metrics, as in the RESULT column."""
     tracking: TrackingStatus | None = None
@@ -522,6 +542,8 @@ class Status(Record):
     """What is allowed but probably not meant; 10 at most."""
     resumed_from: str | None = None
     """The checkpoint that the latest attempt started from, by its number and name."""
+    checkpoint_time: AwareDatetime | None = None
+    """When the checkpoint was stored from which training last went on."""
     inputs: dict[str, str] = {}
     """For each input that names a run, the output that this revision took."""
     commits: dict[str, str] = {}
@@ -591,6 +613,8 @@ class Status(Record):
         counters = self.model_dump(include={"attempt", "failures", "disruptions", "gpu_seconds"})
         if self.sweep:
             counters["sweep"] = self.sweep.to_json()
+        if self.time:
+            counters["time"] = dict.fromkeys(ACCOUNTS, 0) | self.time.to_json()
         return super().to_json() | counters
 
 

@@ -2,22 +2,25 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
+from trainingrun.api.agent_plan import STORED_CHECKPOINT
 from trainingrun.api.results import ExternalError, Reading
-from trainingrun.controller.kube import ApiError, Kube
+from trainingrun.controller.kube import PODS, ApiError, Kube
 from trainingrun.controller.object_cache import Key
 from trainingrun.controller.runs.clusters import Clusters
 from trainingrun.controller.runs.mlflow import MlflowAdapter
 from trainingrun.controller.runs.notifier import Notifier
 from trainingrun.controller.runs.sampler import Sampler
-from trainingrun.controller.runs.secrets import masked_log
+from trainingrun.controller.runs.secrets import log_tail, masked_log
 from trainingrun.controller.runs.stacks import take_stacks
 from trainingrun.lifecycle.plan import (
     AsyncTask,
+    AwaitCheckpoint,
     Collect,
     FindTrace,
     FollowCurves,
@@ -92,7 +95,7 @@ class AsyncTasks:
                     delay = min(
                         delay * 2, _LAST_NOTIFICATION_RETRY if isinstance(request, Notify) else _LAST_RETRY
                     )
-                elif isinstance(request, HandOver | FollowCurves):
+                elif isinstance(request, HandOver | FollowCurves | AwaitCheckpoint):
                     await asyncio.sleep(self.poll_interval)
                     delay = _FIRST_RETRY
                 else:
@@ -144,6 +147,11 @@ class AsyncTasks:
                 return await self.mlflow.promote(namespace, request)
             case ReadLog(pod, uid, container):
                 return await masked_log(self.kube, namespace, pod, uid, container)
+            case AwaitCheckpoint(pod, container):
+                lately = {"sinceSeconds": str(math.ceil(self.poll_interval) + 2)}
+                return STORED_CHECKPOINT in await log_tail(
+                    self.kube, PODS.path(namespace, pod), container, 100, lately
+                )
             case TakeStacks():
                 return await take_stacks(self.kube, namespace, request)
             case HandOver():

@@ -34,6 +34,7 @@ class Config:
     lease_duration: timedelta
     backoff: timedelta
     finish_grace: timedelta
+    grow_after: timedelta
     silent_engine_after: timedelta
     force_delete_after: timedelta | None
     clusters: Mapping[str, RemoteCluster]
@@ -84,6 +85,7 @@ def read_config(environment: Mapping[str, str]) -> Config:
         lease_duration=checked("LEASE_DURATION", _positive, "15s"),
         clusters=checked("CLUSTERS", lambda raw: _table(RemoteCluster, "TRAININGRUN_CLUSTERS", raw), "{}"),
         remote_give_up_after=checked("REMOTE_GIVE_UP_AFTER", duration, "5m"),
+        grow_after=checked("GROW_AFTER", duration, "2m"),
         receivers=checked("RECEIVERS", _receivers, "{}"),
         backoff=checked("BACKOFF", duration, "10s"),
         finish_grace=checked("FINISH_GRACE", duration, "5m"),

@@ -1,7 +1,7 @@
 """What one attempt is made from, and the names that follow from it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainingrun.api import names
@@ -67,6 +67,7 @@ class Attempt:
     mlflow_run_id: str | None = None
     # For a step or a trial, its parent's first UID.
     parent_uid: str | None = None
+    avoided_nodes: Sequence[str] = ()
 
     @property
     def job_name(self) -> str:

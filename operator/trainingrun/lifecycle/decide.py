@@ -6,8 +6,8 @@ An attempt is live from the write that stores its number to the write that store
 from datetime import datetime
 
 from trainingrun.api.status import Reason
-from trainingrun.lifecycle import remote
-from trainingrun.lifecycle.attempt import cleanup, monitor, restart_policy
+from trainingrun.lifecycle import accounts, remote
+from trainingrun.lifecycle.attempt import cleanup, monitor, resizing, restart_policy
 from trainingrun.lifecycle.backup import receipt
 from trainingrun.lifecycle.composite.child_runs import settled
 from trainingrun.lifecycle.composite.reconcile import close_parent_run, compose
@@ -92,6 +92,8 @@ def _plan(ctx: ReconcileContext, review: bool = True) -> Plan:
         outbox.note_ending(ctx)
     outbox.deliver(ctx)
     claims.review(ctx)
+    resizing.remove_probes(ctx)
+    accounts.keep(ctx)
     if ctx.status.remote is None:
         collect_late(ctx)
         close_parent_run(ctx)

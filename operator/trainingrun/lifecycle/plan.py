@@ -33,6 +33,13 @@ class Create:
 
 
 @dataclass(frozen=True)
+class CreateProbe:
+    """A job of placeholder pods. If it is refused, there is no room."""
+
+    job: Obj
+
+
+@dataclass(frozen=True)
 class DeleteJob:
     job: Job
 
@@ -98,6 +105,7 @@ class SetFinalizer:
 
 Action = (
     Create
+    | CreateProbe
     | DeleteJob
     | DeletePod
     | UnlabelPod
@@ -213,6 +221,14 @@ class ReadLog(AsyncTask[str]):
 
     pod: str
     uid: str
+    container: str
+
+
+@dataclass(frozen=True)
+class AwaitCheckpoint(AsyncTask[bool]):
+    """Whether the agent in this container has just stored a checkpoint. Asked again at every poll."""
+
+    pod: str
     container: str
 
 

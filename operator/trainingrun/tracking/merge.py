@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
 from trainingrun.api.names import TAG_GROUPED, TAG_PARENT_RUN, TAG_POD, TAG_REPLICA
 from trainingrun.api.results import SYSTEM_METRICS, Results
@@ -85,6 +86,7 @@ def merge(runs: Sequence[MlflowRun], target: Target) -> Results | None:
         metrics={metric.key: metric.value for run in ordered for metric in run.data.metrics},
         params={param.key: param.value for run in ordered for param in run.data.params},
         progress=_progress(ordered),
+        opened=datetime.fromtimestamp(min(max(main.start_time // 1000, 0), 2**33), UTC),
     )
 
 

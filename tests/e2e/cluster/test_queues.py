@@ -31,7 +31,7 @@ def test_each_cause_of_waiting_is_named_with_whether_waiting_mends_it_and_the_ad
         for name, spec in {
             "busy": {},
             "typo": {"placement": {"queueName": "typo"}},
-            "huge": {"nodes": 3},
+            "huge": {"nodes": 3, "engine": "Job"},
             "device": {"resources": {"limits": {device: 1}}},
             "unranked": {"jobMetadata": {"labels": {PRIORITY: "missing"}}},
             "classless": {"placement": {"queueName": queue.name, "priorityClassName": "missing"}},
@@ -133,7 +133,7 @@ def test_a_preempted_gang_returns_from_its_checkpoint_in_its_turn_at_no_cost(ns,
     urgent = ns.shell("wait_for urgent", "urgent", **queue.spec(urgent=True, nodes=2))
     assert said(run, "Preempted by TrainingRun urgent")["reason"] == "Queued"
     (first,) = run.mlflow_runs()
-    eventually(lambda: run.mlflow_runs()[0]["info"]["status"] == "KILLED", "the MLflow run to be killed")
+    eventually(lambda: run.mlflow_runs()[0]["status"] == "KILLED", "the MLflow run to be killed")
     urgent.wait("Running")
     ns.signal("urgent")
     run.wait_for_pods(2, "resumed")
@@ -142,8 +142,8 @@ def test_a_preempted_gang_returns_from_its_checkpoint_in_its_turn_at_no_cost(ns,
     ns.signal("done")
     status = run.wait("Succeeded", attempt=1, failures=0, disruptions=0, preemptions=1)
     assert status["job"] == job
-    states = {each["info"]["run_id"]: each["info"]["status"] for each in run.mlflow_runs()}
-    assert states == {first["info"]["run_id"]: "KILLED", status["tracking"]["runId"]: "FINISHED"}
+    states = {each["run_id"]: each["status"] for each in run.mlflow_runs()}
+    assert states == {first["run_id"]: "KILLED", status["tracking"]["runId"]: "FINISHED"}
     version = ns.cluster.mlflow.get("model-versions/get", name=ns.name, version="1")["model_version"]
     assert version["run_id"] == status["tracking"]["runId"]
     assert "Preempted" in [event["reason"] for event in run.events()]

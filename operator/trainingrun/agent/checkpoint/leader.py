@@ -20,7 +20,7 @@ from trainingrun.agent.checkpoint.messages import (
     PodProgress,
 )
 from trainingrun.agent.checkpoint.timeline import Cut, Timeline, shifted
-from trainingrun.api.agent_plan import AgentPlan
+from trainingrun.api.agent_plan import STORED_CHECKPOINT, AgentPlan
 from trainingrun.storage.files import MAX_FILES, human_size
 from trainingrun.storage.parallel import each
 from trainingrun.storage.store import WIDTH, Stored
@@ -185,7 +185,7 @@ class Leader:
             self._complaint_stands = self._complained = False
         self._latest, self.active_at = (index, cut.save), self._member.clock()
         log.info(
-            "Stored checkpoint %s: %d file(s), %s.", index.title, len(index.files), human_size(index.size)
+            "%s %s: %d file(s), %s.", STORED_CHECKPOINT, index.title, len(index.files), human_size(index.size)
         )
         self._spare |= {entry.key for entry in latest[0].files.values()} if latest else set()
         self._prune()

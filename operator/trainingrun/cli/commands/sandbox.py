@@ -20,7 +20,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     up.add_argument(
         "--no-kubeflow-stand-in",
         action="store_true",
-        help="install Kubeflow's CRDs, but run no controller for them",
+        help="install the CRDs of Kubeflow and Kueue, but run no stand-in for their controllers",
     )
     up.set_defaults(run=_up)
     down = actions.add_parser("down", help="end every process of a sandbox, and delete its data")

@@ -97,6 +97,7 @@ def get_pods(cluster: Connection, run: RunView) -> list[PodView]:
             cluster.core("pods"),
             labelSelector=f"{names.LABEL_UID} in ({','.join(uids[start : start + _UIDS_AT_ONCE])})",
         )
+        if body["metadata"]["labels"].get(names.LABEL_ROLE) != names.PLACEHOLDER
     ]
 
     def order(pod: PodView) -> tuple[int, int, bool, str, str]:

@@ -125,7 +125,9 @@ class Cache:
 
     def children(self, key: Key) -> tuple[list[Job], list[Pod], list[WarningEvent]]:
         known = (self._children[uid] for uid in self._children_of.get(key, ()))
-        values = [each.value for each in known if each.owned and each.value]
+        values = [
+            each.value for each in known if each.owned and each.value and each.value.role != names.PLACEHOLDER
+        ]
         jobs = [value for value in values if isinstance(value, Job)]
         events = [
             replace(event, subject_uid=job.uid)
@@ -136,6 +138,12 @@ class Cache:
             events += self._warnings.get(subject.uid, {}).values()
         return jobs, [value for value in values if isinstance(value, Pod)], events
 
+    def probes(self, key: Key) -> list[Job | Pod]:
+        known = (self._children[uid] for uid in self._children_of.get(key, ()))
+        return [
+            each.value for each in known if each.owned and each.value and each.value.role == names.PLACEHOLDER
+        ]
+
     def jobs_of_any_owner(self, key: Key) -> list[Job]:
         values = (self._children[uid].value for uid in self._children_of.get(key, ()))
         return [value for value in values if isinstance(value, Job)]
@@ -144,7 +152,9 @@ class Cache:
         """Those that an engine made for the run's own `jobs`, and named after them."""
         prefixes = tuple(f"{job.name}-" for job in jobs if job.engine.quirks.makes_jobs)
         return (
-            [job for job in self.jobs_of_any_owner(key) if job.name.startswith(prefixes)] if prefixes else []
+            [job for job in self.jobs_of_any_owner(key) if job.name.startswith(prefixes) and not job.role]
+            if prefixes
+            else []
         )
 
     def wake_owner(self, uid: str) -> None:
@@ -177,7 +187,8 @@ class Cache:
         """Drop what is gone, except the pods that the live attempt may yet be judged by."""
         for uid in list(self._children_of.get(key, ())):
             value = self._children[uid].value
-            if value is None or (isinstance(value, Pod) and value.gone and value.attempt != live_attempt):
+            judged = value and value.attempt == live_attempt and value.role != names.PLACEHOLDER
+            if value is None or (isinstance(value, Pod) and value.gone and not judged):
                 del self._children[uid]
                 self._warnings.pop(uid, None)
                 self._children_of[key].remove(uid)
@@ -199,7 +210,8 @@ class Cache:
             if child is None:
                 self._warnings.pop(uid, None)
             return
-        time = moment(body.get("lastTimestamp")) or datetime.fromisoformat(metadata["creationTimestamp"])
+        latest = body.get("lastTimestamp") or (body.get("series") or {}).get("lastObservedTime")
+        time = moment(latest) or datetime.fromisoformat(metadata["creationTimestamp"])
         known = self._warnings.setdefault(uid, {})
         known[metadata["uid"]] = WarningEvent(uid, body["reason"], body.get("message", "")[:2000], time)
         if len(known) > _WARNINGS_EACH:

@@ -27,6 +27,7 @@ from trainingrun.lifecycle.plan import (
     AdoptChild,
     ApplyChild,
     Create,
+    CreateProbe,
     DeleteChild,
     DeleteJob,
     DeletePod,
@@ -67,6 +68,8 @@ class Executor:
                 self.cache.wake(key)
                 if refusal and refusal.retry_after:
                     raise refusal  # so that the worker pauses
+            case CreateProbe(job):
+                await self._create(run, [job])
             case DeleteJob(job):
                 await self.delete(JOBS[job.kind].path(run.namespace, job.name), job.uid)
             case DeletePod(pod, force):

@@ -103,6 +103,7 @@ class Reconciler:
             jobs=jobs,
             inner_jobs=self.cache.inner_jobs(key, jobs),
             pods=pods,
+            probes=self.cache.probes(key),
             fresh=fresh,
             warning_events=warning_events,
             workloads=self.workloads.of(jobs),

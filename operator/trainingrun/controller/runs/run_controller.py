@@ -58,6 +58,7 @@ def run_controller(manager: Manager, config: Config, cluster_id: str, health: He
         config=OperatorConfig(config.agent_image, config.gpu_classes, cluster_id),
         backoff=config.backoff,
         finish_grace=config.finish_grace,
+        grow_after=config.grow_after,
         silent_engine_after=config.silent_engine_after,
         force_delete_after=config.force_delete_after,
         remote_give_up_after=config.remote_give_up_after,

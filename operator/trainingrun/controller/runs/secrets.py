@@ -43,10 +43,12 @@ async def masked_log(
     return "\n".join(line[-2000:] for line in mask(text, values).splitlines())
 
 
-async def log_tail(kube: Kube, pod_path: str, container: str, lines: int) -> str:
+async def log_tail(
+    kube: Kube, pod_path: str, container: str, lines: int, more: dict[str, str] | None = None
+) -> str:
     """Not masked."""
     # limitBytes would cut off the end, which is the part that matters.
-    query, tail, cut = {"container": container, "tailLines": str(lines)}, b"", False
+    query, tail, cut = {"container": container, "tailLines": str(lines)} | (more or {}), b"", False
     async with kube.open("GET", f"{pod_path}/log", query, timeout=_LOG_TIMEOUT) as response:
         async for chunk in response.content.iter_chunked(_LOG_BYTES):
             cut = cut or len(tail) + len(chunk) > _LOG_BYTES

@@ -1,6 +1,6 @@
-"""The short-lived Jobs that the command line starts: one that opens a claim, and one that tries a run's access.
+"""Short-lived Jobs: one that opens a claim, one that tries a run's access, and one that looks for room.
 
-Each has a deadline that its client keeps moving, so the cluster removes it by itself if the client is killed.
+Each has a deadline, so the cluster removes it by itself if the program that made it is killed.
 """
 
 import re
@@ -22,6 +22,14 @@ CLAIM_CONTAINER, STORAGE_CONTAINER, MLFLOW_CONTAINER = "claim", "storage", "mlfl
 # Of a run's pod, what decides who it is and whether it is admitted; and what decides where it can connect.
 _IDENTITY = ("serviceAccountName", "imagePullSecrets", "securityContext", "tolerations")
 _NETWORK = ("nodeSelector", "hostNetwork", "hostAliases", "dnsPolicy", "dnsConfig", "runtimeClassName")
+_PLACEMENT = (
+    "nodeSelector",
+    "affinity",
+    "topologySpreadConstraints",
+    "schedulerName",
+    "runtimeClassName",
+    "resourceClaims",
+)
 # The trainer's variables that would break our image's Python.
 _OF_THE_IMAGE = re.compile(r"PATH|PYTHON\w*|LD_\w+")
 _FILE_VOLUMES = {"secret", "configMap", "projected"}
@@ -81,6 +89,27 @@ def check_job(attempt: Attempt) -> Obj:
     if nodes := theirs.get("affinity", {}).get("nodeAffinity"):
         pod["affinity"] = {"nodeAffinity": nodes}
     return _job("doctor", template["metadata"], pod)
+
+
+def room_job(attempt: Attempt, count: int) -> Obj:
+    """Idle pods that are placed as more workers would be, but without the priority to preempt for it."""
+    roles = replicas(attempt.spec.model_copy(update={"nodes": 2}))
+    worker = next(role for role in roles if role.role == "worker")
+    template = pod_template(attempt, worker, names.TRAINER, {"name": INDEX, "value": "0"})
+    theirs, role = template["spec"], {names.LABEL_ROLE: names.PLACEHOLDER}
+    container = _container(names.PLACEHOLDER, attempt.config.agent_image, attempt.spec, theirs) | {
+        "command": ["sleep", str(LEASE_SECONDS)],
+        "resources": theirs["containers"][0].get("resources", {}),
+    }
+    pod = _picked(theirs, (*_IDENTITY, *_PLACEMENT)) | {"containers": [container]}
+    job = _job("room", template["metadata"], pod | {"automountServiceAccountToken": False})
+    job["metadata"] = attempt.metadata(f"{attempt.job_name}-room") | {"labels": attempt.labels | role}
+    ours = {
+        key: value for key, value in template["metadata"]["labels"].items() if key.startswith(names.GROUP)
+    }
+    job["spec"]["template"]["metadata"]["labels"] |= ours | role
+    job["spec"] |= {"parallelism": count, "completions": count}
+    return job
 
 
 def _container(name: str, image: str, spec: Spec, run_pod: Obj) -> Obj:

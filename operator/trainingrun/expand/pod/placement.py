@@ -1,6 +1,8 @@
 """Where and when pods run: GPUs, affinity, schedulers and queues."""
 
+import contextlib
 import copy
+from collections.abc import Sequence
 
 from trainingrun.api import names
 from trainingrun.api.base import Obj
@@ -71,6 +73,20 @@ def _add_term(affinity: Obj, kind: str, rule: Spread, labels: dict[str, str]) ->
     if not isinstance(terms, dict) or not isinstance(terms.setdefault(key, []), list):
         raise refuse(("placement", "affinity", kind), f"must be a map in which {key} is a list, as in a pod")
     terms[key].append(term)
+
+
+def avoid_nodes(pod: Obj, nodes: Sequence[str]) -> None:
+    """Terms are alternatives, so each of the user's gets the condition."""
+    if not nodes:
+        return
+    # A field's requirement takes one value.
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    key = "requiredDuringSchedulingIgnoredDuringExecution"
+    pod["affinity"] = affinity = copy.deepcopy(pod.get("affinity") or {})
+    with contextlib.suppress(AttributeError, TypeError):  # the API server says what is wrong with its shape
+        required = affinity.setdefault("nodeAffinity", {}).setdefault(key, {})
+        for term in required.setdefault("nodeSelectorTerms", [{}]):
+            term["matchFields"] = [*term.get("matchFields", ()), *fields]
 
 
 def _add_gpu(template: Obj, request: GpuRequest) -> None:

@@ -12,7 +12,7 @@ from trainingrun.api.merge import merge
 from trainingrun.api.spec import Spec
 from trainingrun.expand.attempt import WORK_VOLUME, Attempt, Replica
 from trainingrun.expand.pod import access, agent, environment, folders, inline, launchers
-from trainingrun.expand.pod.placement import place
+from trainingrun.expand.pod.placement import avoid_nodes, place
 from trainingrun.expand.validation import sizes
 
 _SHM = "/dev/shm"
@@ -52,6 +52,7 @@ def pod_template(
         template, replica.pod_template, ("roles", replica.position or 0, "podTemplate"), container
     )
     _settle(template["spec"], spec)
+    avoid_nodes(template["spec"], attempt.avoided_nodes)
     launchers.prepare(template["spec"], spec, replica)
     agent.finish(template["spec"], attempt)
     template["spec"]["containers"][0]["name"] = container

@@ -7,7 +7,7 @@ from trainingrun.api.errors import FieldError
 from trainingrun.api.hub import HubAddress, is_hub_uri
 from trainingrun.api.spec import Spec
 from trainingrun.expand.attempt import Attempt, replicas
-from trainingrun.expand.pod.placement import gpu_request
+from trainingrun.expand.pod.placement import gpu_request, kueue_queue
 from trainingrun.expand.validation.fields import variables
 
 _FRAMEWORKS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "TF_CONFIG")
@@ -25,6 +25,22 @@ def warnings(attempt: Attempt) -> Iterator[FieldError]:
     yield from _variables(attempt.spec)
     yield from _credentials(attempt.spec)
     yield from _placement(attempt)
+    yield from _recovery(attempt)
+
+
+def _recovery(attempt: Attempt) -> Iterator[FieldError]:
+    spec, sizes = attempt.spec, ("spec", "minNodes")
+    if spec.min_nodes and spec.nodes > 1:
+        if spec.min_nodes > spec.nodes:
+            yield FieldError(sizes, f"is above nodes ({spec.nodes}), so it has no effect; lower it")
+        elif kueue_queue(attempt):
+            yield FieldError(sizes, "has no effect under Kueue, which admits a job at one size; remove it")
+        elif not (spec.storage.uri or spec.cluster_name):
+            yield FieldError(sizes, "a run grows only at a stored checkpoint; set storage.uri")
+    if spec.retry.max_memory and not any("memory" in each.resources.limits for each in replicas(spec)):
+        yield FieldError(
+            ("spec", "retry", "maxMemory"), "has no limit to double; set resources.limits.memory"
+        )
 
 
 def _storage(spec: Spec) -> Iterator[FieldError]:

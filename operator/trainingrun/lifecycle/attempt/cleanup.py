@@ -37,6 +37,8 @@ def clear(ctx: ReconcileContext) -> str | None:
                 "node is dead, delete the pod with --force, or have TRAININGRUN_FORCE_DELETE_AFTER set."
             )
         return message
+    if any(isinstance(each, Pod) and not each.gone for each in ctx.observed.probes):
+        return "Waiting for placeholder pods to be deleted."
     if jobs := [job for job in ctx.observed.jobs if job.attempt <= last]:
         return f"Waiting for {jobs[0].kind} {jobs[0].name} to be deleted."
     if ctx.status.current and not ctx.policy.suspend:

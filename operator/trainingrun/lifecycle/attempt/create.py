@@ -1,5 +1,6 @@
 """Beginning an attempt: store the intent, then create its objects."""
 
+import bisect
 from datetime import timedelta
 
 from trainingrun.api.names import ANNOTATION_MLFLOW_PARENT, TAG_PARENT_RUN, TAG_REPLICA
@@ -9,7 +10,9 @@ from trainingrun.api.status import Current, JobReference, Output, Phase, Reason
 from trainingrun.engines import registry
 from trainingrun.engines.protocol import Engine
 from trainingrun.expand.attempt import Attempt, output_uri, replicas
+from trainingrun.expand.memory import with_memory
 from trainingrun.expand.pod.environment import mlflow_run_name, mlflow_tags
+from trainingrun.lifecycle.attempt import bad_nodes
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.diagnosis.pending import awaiting_pods, missing_definition
 from trainingrun.lifecycle.plan import Create, OpenExperiment, OpenRun
@@ -31,7 +34,9 @@ def begin(ctx: ReconcileContext, spec: Spec) -> None:
         return ctx.set_phase(Phase.PENDING, Reason.WAITING_FOR_INPUT, waiting)
     _pin_output(ctx, spec)
     ctx.set(attempt=ctx.status.attempt + 1, start_time=ctx.status.start_time or ctx.stamp)
-    attempt, roles = _attempt(ctx, spec, engine), replicas(spec)
+    bad_nodes.forget_expired(ctx)
+    ctx.set(nodes=_most_nodes(ctx, spec) if spec.min_nodes else None)
+    attempt = _attempt(ctx, spec, engine)
     ctx.set(resumed_from=None)
     tracking = spec.tracking if spec.tracking.uri and spec.tracking.run_policy != "None" else None
     parent_run, _, server = ctx.run.annotations.get(ANNOTATION_MLFLOW_PARENT, "").partition(" ")
@@ -42,7 +47,7 @@ def begin(ctx: ReconcileContext, spec: Spec) -> None:
         current=Current(
             uid=ctx.run.uid,
             leader=engine.leader(attempt),
-            pods=sum(role.count for role in roles),
+            pods=_pod_count(attempt),
             tracking=tracking,
             since=ctx.stamp,
         ),
@@ -59,6 +64,8 @@ def begin(ctx: ReconcileContext, spec: Spec) -> None:
 def create(ctx: ReconcileContext, spec: Spec) -> None:
     """Ask for the stored attempt's objects, once there is room for all its pods and MLflow is ready for it."""
     engine = ctx.engine
+    if spec.min_nodes and ctx.observed.quotas and claims.is_open(ctx):
+        _fit_quotas(ctx, spec, engine)
     if claims.must_wait(ctx, _attempt(ctx, spec, engine)):
         return
     if problem := _prepare_mlflow(ctx, _attempt(ctx, spec, engine)):
@@ -69,6 +76,29 @@ def create(ctx: ReconcileContext, spec: Spec) -> None:
     if ctx.status.attempt == ctx.run.status.attempt:
         ctx.require_live_read()
     ctx.actions.append(Create(ctx.status.attempt, registry.expand(_attempt(ctx, spec, engine))))
+
+
+def _most_nodes(ctx: ReconcileContext, spec: Spec) -> int:
+    notes = ctx.status.resizing
+    return min(spec.nodes, (notes and notes.nodes) or spec.nodes)
+
+
+def _pod_count(attempt: Attempt) -> int:
+    return sum(role.count for role in replicas(attempt.spec))
+
+
+def _fit_quotas(ctx: ReconcileContext, spec: Spec, engine: Engine) -> None:
+    """The largest size whose turn it is, or else the smallest."""
+    assert spec.min_nodes is not None
+    most = _most_nodes(ctx, spec)
+    least = min(spec.min_nodes, most)
+
+    def too_large(size: int) -> bool:
+        return claims.shortage(ctx, _attempt(ctx, spec, engine, size)) is not None
+
+    ctx.set(nodes=least + bisect.bisect_left(range(least + 1, most + 1), True, key=too_large))
+    attempt = _attempt(ctx, spec, engine)
+    ctx.update_attempt(leader=engine.leader(attempt), pods=_pod_count(attempt))
 
 
 def as_created(ctx: ReconcileContext) -> Attempt | None:
@@ -98,8 +128,12 @@ def _prepare_mlflow(ctx: ReconcileContext, attempt: Attempt) -> ExternalError | 
     return None
 
 
-def _attempt(ctx: ReconcileContext, spec: Spec, engine: Engine) -> Attempt:
+def _attempt(ctx: ReconcileContext, spec: Spec, engine: Engine, nodes: int | None = None) -> Attempt:
     run, status = ctx.run, ctx.status
+    if nodes := nodes or status.nodes:
+        spec = spec.model_copy(update={"nodes": nodes})
+    if status.memory:
+        spec = with_memory(spec, status.memory)
     if status.current and status.current.tracking:
         spec = spec.model_copy(update={"tracking": status.current.tracking})
     return Attempt(
@@ -113,6 +147,7 @@ def _attempt(ctx: ReconcileContext, spec: Spec, engine: Engine) -> Attempt:
         commits=status.commits,
         mlflow_run_id=status.current.run_id if status.current else None,
         parent_uid=run.parent_uid,
+        avoided_nodes=[each.name for each in status.avoided_nodes],
     )
 
 

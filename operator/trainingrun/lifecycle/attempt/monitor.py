@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from trainingrun.api.status import LeaderPod, Outcome, Reason
 from trainingrun.lifecycle.attempt import (
+    bad_nodes,
     deadlines,
     duplicate_pods,
     interruptions,
     losses,
+    memory,
     pod_exits,
     progress,
     queueing,
@@ -157,14 +159,18 @@ def _accept_either_duplicate(ctx: ReconcileContext, attempt: LiveAttempt) -> Non
 def _end(ctx: ReconcileContext, verdict: Verdict, pods: list[Pod]) -> None:
     if not ctx.current.queued:
         deadlines.account(ctx, pods)
+    if raised := memory.raise_limit(ctx, verdict, pods):
+        verdict = raised
+    bad_nodes.note(ctx, verdict)
     status, message = ctx.status, one_line(verdict.message)
     failure = verdict.failure and verdict.failure.replace(attempt=status.attempt)
     ctx.update_attempt(
         outcome=Outcome(reason=str(verdict.reason), message=message, time=ctx.stamp, final=verdict.final)
     )
     ctx.set(
-        failures=status.failures + (verdict.reason in FAILURES),
+        failures=status.failures + (verdict.reason in FAILURES and not raised),
         disruptions=status.disruptions + (verdict.reason == Reason.DISRUPTED),
+        disruptions_in_a_row=status.disruptions_in_a_row + (verdict.reason == Reason.DISRUPTED),
         failure=None if verdict.reason == Reason.COMPLETED else failure or status.failure,
     )
     if verdict.reason in (*FAILURES, Reason.DISRUPTED):

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from trainingrun.api.errors import InvalidSpec
 from trainingrun.api.status import Phase, Reason
-from trainingrun.lifecycle.attempt import create, queueing
+from trainingrun.lifecycle.attempt import bad_nodes, create, queueing, resizing
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.diagnosis import pending
 from trainingrun.lifecycle.observed.attempt import LiveAttempt
@@ -25,7 +25,11 @@ def starting(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
     _record_admission(ctx, attempt)
     if ctx.current.running_since or sum(pod.started for pod in attempt.pods) >= ctx.current.pods:
         return None
-    if verdict := claims.give_back(ctx, attempt, create.as_created):
+    if (
+        verdict := claims.give_back(ctx, attempt, create.as_created)
+        or resizing.shrink(ctx, attempt)
+        or bad_nodes.nowhere_else(ctx, attempt)
+    ):
         return verdict
     reason, message = pending.diagnose(ctx, attempt.job, attempt.pods)
     if reason == Reason.INVALID_SPEC:
@@ -33,10 +37,12 @@ def starting(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
     return PhaseReport(Phase.PENDING, reason, message)
 
 
-def training(ctx: ReconcileContext, _attempt: LiveAttempt) -> Finding:
+def training(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding:
     if ctx.current.running_since is None:
         ctx.update_attempt(running_since=ctx.stamp)
         queueing.note_start(ctx)
+    if verdict := resizing.grow(ctx, attempt):
+        return verdict
     count = f"{ctx.current.pods} pods" if ctx.current.pods > 1 else "1 pod"
     return PhaseReport(
         Phase.RUNNING, Reason.TRAINING, f"Training in {count} of {ctx.job_ref.kind} {ctx.job_ref.name}."

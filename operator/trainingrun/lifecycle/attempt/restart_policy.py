@@ -21,6 +21,7 @@ from trainingrun.lifecycle.rules import ConditionState, PhaseReport, Wait, first
 from trainingrun.lifecycle.validation import spec_error
 
 MAX_BACKOFF = timedelta(minutes=5)
+_REAL_PROGRESS = timedelta(minutes=1)
 _RESUME = "Set suspend to false to resume."
 
 
@@ -76,13 +77,21 @@ def _failed(ctx: ReconcileContext) -> PhaseReport | None:
 def _backing_off(ctx: ReconcileContext) -> PhaseReport | None:
     if (outcome := _standing_failure(ctx)) is None or ctx.policy.cancel or ctx.policy.suspend:
         return None
-    if (budget := _budget(ctx, outcome)) is None or not budget.used:
+    if (budget := _budget(ctx, outcome)) is None or not budget.used or _made_progress(ctx, outcome):
         return None
     due = outcome.time + min(ctx.settings.backoff * 2 ** min(budget.used - 1, 16), MAX_BACKOFF)
     if ctx.passed(due):
         return None
     retry = f"Retry {budget.used} of {budget.allowed} is due at {due:%H:%M:%S} UTC."
     return PhaseReport(Phase.PENDING, Reason.BACKING_OFF, f"{retry} {outcome.reason}: {outcome.message}")
+
+
+def _made_progress(ctx: ReconcileContext, outcome: Outcome) -> bool:
+    """Back-off is for a run that is knocked down as soon as it gets up."""
+    since = ctx.current.running_since
+    if outcome.reason != Reason.DISRUPTED or since is None:
+        return False
+    return ctx.status.disruptions_in_a_row <= 1 or outcome.time - since >= _REAL_PROGRESS
 
 
 def _invalid(ctx: ReconcileContext) -> PhaseReport | None:
@@ -123,7 +132,10 @@ def _cancelled(ctx: ReconcileContext) -> PhaseReport | None:
 
 
 def _suspended(ctx: ReconcileContext) -> PhaseReport | None:
-    return _suspension(clear(ctx) or _RESUME) if ctx.policy.suspend else None
+    if not ctx.policy.suspend:
+        return None
+    ctx.set(resizing=None)
+    return _suspension(clear(ctx) or _RESUME)
 
 
 def _pods_remain(ctx: ReconcileContext) -> PhaseReport | None:
@@ -158,7 +170,10 @@ def _budget(ctx: ReconcileContext, outcome: Outcome) -> _Budget | None:
     if outcome.reason in FAILURES:
         return _Budget("maxFailures", ctx.status.failures, ctx.policy.retry.max_failures)
     if outcome.reason == Reason.DISRUPTED:
-        return _Budget("maxDisruptions", ctx.status.disruptions, ctx.policy.retry.max_disruptions)
+        retry, status = ctx.policy.retry, ctx.status
+        written = "max_disruptions" in retry.model_fields_set
+        used = status.disruptions if written else status.disruptions_in_a_row
+        return _Budget("maxDisruptions", used, retry.max_disruptions)
     return None
 
 
@@ -179,6 +194,9 @@ def _take_up_edit(ctx: ReconcileContext) -> None:
         runtime_hash=hashes.runtime_hash,
         failures=0,
         disruptions=0,
+        disruptions_in_a_row=0,
+        memory=None,
+        resizing=None,
         quota=None,
         running_seconds=0,
         completion_time=None,

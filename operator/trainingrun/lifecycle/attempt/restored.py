@@ -1,6 +1,7 @@
 """What the agent reports about the checkpoint that an attempt started from."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from trainingrun.api import names
 from trainingrun.lifecycle.context import ReconcileContext, one_line
@@ -19,10 +20,19 @@ def note_restore(ctx: ReconcileContext, pods: Sequence[Pod]) -> None:
     for container in (each for pod in leaders for each in pod.others if each.name == names.FETCH_CONTAINER):
         restored, remark = container.report.get("restored"), container.report.get("message")
         ctx.set(resumed_from=one_line(restored, 200) if isinstance(restored, str) else None)
+        _note_progress(ctx, container.report.get("stored"))
         if isinstance(remark, str) and container.report.get("ok"):
             warn(ctx, "spec.checkpoint", remark)
         elif not restored and container.report.get("ok") and _should_have_resumed(ctx):
             warn(ctx, "spec.checkpoint", _FROM_THE_BEGINNING)
+
+
+def _note_progress(ctx: ReconcileContext, stored: object) -> None:
+    """`stored` is when the restored checkpoint was. An agent of the first release does not say."""
+    if isinstance(stored, int) and 0 < stored < 2**33:
+        time = datetime.fromtimestamp(stored, UTC)
+        if time != ctx.status.checkpoint_time:
+            ctx.set(checkpoint_time=time, disruptions_in_a_row=0)
 
 
 def _should_have_resumed(ctx: ReconcileContext) -> bool:

@@ -127,7 +127,10 @@ def _trainer_failed(failed: _FailedPod) -> Verdict:
     if rank and rank.echo and not hint:
         fix = f"It only lost a peer, which left no error of its own, as when a signal kills it. {fix}"
     reason = hint.reason if hint else Reason.TRAINER_FAILED
-    return failed.verdict(reason, f"{who} {exited}{': ' + said if said else ''}. {fix}")
+    evidence = failed.evidence
+    if reason == Reason.DISRUPTED:
+        who, evidence = f"{who} on {failed.pod.node}", evidence.replace(reason=log_patterns.HARDWARE_FAULT)
+    return Verdict(reason, f"{who} {exited}{': ' + said if said else ''}. {fix}", evidence)
 
 
 def _gather(ctx: ReconcileContext, pod: Pod, log: str) -> _FailedPod:

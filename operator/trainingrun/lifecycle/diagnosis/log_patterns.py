@@ -8,6 +8,10 @@ from trainingrun.api.status import Reason
 
 KUBEFLOW_INIT = "init-pytorch"
 
+# As a failure's reason, beside those that Kubernetes gives.
+HARDWARE_FAULT = "HardwareFault"
+
+_HARDWARE = "That is a fault of the node's hardware, not of the script: tell the cluster's administrator."
 _GPU_MEMORY = "The GPU is out of memory: lower the batch size, or ask for a larger card or more gpu.memory."
 _SHARED_MEMORY = "/dev/shm is too small: raise sharedMemory, or use fewer DataLoader workers."
 _UNKNOWN_FLAG = r"error: (unrecognized arguments|ambiguous option)|Error: No such option"
@@ -16,6 +20,10 @@ _HYDRA_USAGE = "[--hydra-help]"
 _HYDRA = "Hydra takes name=value and no flags: set parameterStyle: Hydra."
 # The first row that matches any line wins.
 _KNOWN = [
+    (
+        r"uncorrectable (ECC|NVLink) error|cudaErrorECCUncorrectable|GPU has fallen off the bus|GPU is lost",
+        _HARDWARE,
+    ),
     (
         r"(CUDA|HIP) (error: )?out of memory|OOM when allocating tensor|CUBLAS_STATUS_ALLOC_FAILED",
         _GPU_MEMORY,
@@ -80,6 +88,7 @@ _KNOWN = [
         "and check the network between nodes with NCCL_DEBUG=INFO in runtimeEnv, which keeps the checkpoint.",
     ),
 ]
+_REASONS = {_GPU_MEMORY: Reason.OUT_OF_MEMORY, _HARDWARE: Reason.DISRUPTED}
 _PATTERNS = [(re.compile(pattern), fix) for pattern, fix in _KNOWN]
 _BY_EXIT_CODE = {
     126: "The program in command is not executable.",
@@ -108,7 +117,7 @@ def recognise(lines: Sequence[str], exit_code: int | None) -> Hint | None:
         if line := next((line for line in reversed(lines) if pattern.search(line)), None):
             if pattern.pattern == _UNKNOWN_FLAG and any(_HYDRA_USAGE in each for each in lines):
                 return Hint(Reason.TRAINER_FAILED, line, _HYDRA)
-            return Hint(Reason.OUT_OF_MEMORY if fix is _GPU_MEMORY else Reason.TRAINER_FAILED, line, fix)
+            return Hint(_REASONS.get(fix, Reason.TRAINER_FAILED), line, fix)
     by_code = _BY_EXIT_CODE.get(exit_code or 0)
     return Hint(Reason.TRAINER_FAILED, "", by_code) if by_code else None
 

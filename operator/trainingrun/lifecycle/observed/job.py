@@ -20,6 +20,7 @@ class Job:
     created: datetime
     state: JobState
     queue: str | None = None
+    role: str = ""
     deleting: bool = False
     # It is being deleted, and stays until its dependents are gone.
     in_foreground: bool = False
@@ -41,6 +42,7 @@ def job_from_json(body: Obj) -> Job:
         created=datetime.fromisoformat(metadata["creationTimestamp"]),
         state=registry.for_kind(body["kind"]).read_job(body),
         queue=labels.get(names.LABEL_QUEUE),
+        role=labels.get(names.LABEL_ROLE, ""),
         deleting="deletionTimestamp" in metadata,
         in_foreground="foregroundDeletion" in (metadata.get("finalizers") or ()),
     )

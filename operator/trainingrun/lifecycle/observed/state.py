@@ -41,6 +41,7 @@ class LifecycleSettings:
     config: OperatorConfig = field(default_factory=OperatorConfig)
     backoff: timedelta = timedelta(seconds=10)
     finish_grace: timedelta = timedelta(minutes=5)
+    grow_after: timedelta = timedelta(minutes=2)
     silent_engine_after: timedelta = timedelta(minutes=5)
     force_delete_after: timedelta | None = None
     remote_give_up_after: timedelta = timedelta(minutes=5)
@@ -58,6 +59,8 @@ class ObservedState:
     # Those that an engine made for them.
     inner_jobs: Sequence[Job] = ()
     pods: Sequence[Pod] = ()
+    # The job and the pods that look for room. They are not among the above.
+    probes: Sequence[Job | Pod] = ()
     # The run, its jobs and its pods were read from the API server just now, not from a cache.
     fresh: bool = False
     warning_events: Sequence[WarningEvent] = ()

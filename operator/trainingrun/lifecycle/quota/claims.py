@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
+from trainingrun.api.base import quantity_text
 from trainingrun.api.hashes import digest
 from trainingrun.api.quota import QuotaClaim
 from trainingrun.api.status import Phase, Reason
@@ -21,22 +22,38 @@ _PATIENCE = timedelta(seconds=20)
 _LONGEST_PAUSE = timedelta(minutes=5)
 
 
-def must_wait(ctx: ReconcileContext, attempt: Attempt) -> bool:
-    """Before the job is created. If not, the room is kept for it."""
+def is_open(ctx: ReconcileContext) -> bool:
+    """Whether the attempt has yet to get its room."""
+    return ctx.status.quota is None or ctx.status.quota.state == "Waiting"
+
+
+def shortage(ctx: ReconcileContext, attempt: Attempt) -> Shortage | None:
+    claim = _claim(ctx, attempt)
+    return _lacks(ctx, claim) if claim else None
+
+
+def _claim(ctx: ReconcileContext, attempt: Attempt) -> QuotaClaim | None:
     claim, quotas = ctx.status.quota, ctx.observed.quotas
-    if claim and claim.state != "Waiting":
-        return False
     # Kueue cannot preempt for a job that it does not see.
     if claim is None and (not quotas or kueue_queue(attempt)):
-        return False
+        return None
     needs = demand.needs(demand.pod_sets(attempt), quotas, claim.extra if claim else {})
-    if claim is None and not needs:
+    return (claim or _new_claim(ctx)).replace(needs=needs) if claim or needs else None
+
+
+def _lacks(ctx: ReconcileContext, claim: QuotaClaim) -> Shortage | None:
+    run = ctx.run
+    others = (each for each in ctx.observed.claimants if each.uid != run.uid)
+    return shortages(ctx.observed.quotas, [*others, Claimant(run.uid, run.name, claim)]).get(run.uid)
+
+
+def must_wait(ctx: ReconcileContext, attempt: Attempt) -> bool:
+    """Before the job is created. If not, the room is kept for it."""
+    if not is_open(ctx) or (claim := _claim(ctx, attempt)) is None:
         return False
-    claim = (claim or _new_claim(ctx)).replace(needs=needs)
     ctx.set(quota=claim)
-    others = [each for each in ctx.observed.claimants if each.uid != ctx.run.uid]
-    if shortage := shortages(quotas, [*others, Claimant(ctx.run.uid, ctx.run.name, claim)]).get(ctx.run.uid):
-        ctx.set_phase(Phase.PENDING, Reason.QUOTA_EXCEEDED, _explain(shortage))
+    if lacking := _lacks(ctx, claim):
+        ctx.set_phase(Phase.PENDING, Reason.QUOTA_EXCEEDED, _explain(lacking))
         return True
     if claim.until and not ctx.passed(claim.until):
         last = ctx.status.history[-1].message if ctx.status.history else ""
@@ -55,7 +72,7 @@ def _new_claim(ctx: ReconcileContext) -> QuotaClaim:
 
 
 def _explain(shortage: Shortage) -> str:
-    needed, hard = demand.text(shortage.needed), demand.text(shortage.hard)
+    needed, hard = quantity_text(shortage.needed), quantity_text(shortage.hard)
     if shortage.for_ever:
         return (
             f"The run can never fit quota {shortage.quota}: its pods need {needed} {shortage.resource}, and the "

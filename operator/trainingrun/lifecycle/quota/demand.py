@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from trainingrun.api import names
-from trainingrun.api.base import Obj
+from trainingrun.api.base import Obj, quantity_text
 from trainingrun.expand.attempt import Attempt, replicas
 from trainingrun.expand.pod.environment import INDEX, variable
 from trainingrun.expand.pod.template import pod_template
@@ -18,7 +18,6 @@ Needs = dict[str, dict[str, str]]
 
 _REFUSAL = re.compile(r"exceeded quota: (\S+), requested: (\S+?),?(?: used|$)")
 _BARE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.*")
-_UNITS = (("Gi", 2**30), ("Mi", 2**20))
 
 
 class PodSet(NamedTuple):
@@ -74,7 +73,7 @@ def needs(sets: Sequence[PodSet], quotas: Sequence[Quota], extra: Needs) -> Need
             )
             for name in quota.hard
         }
-        if wanted := {name: text(total) for name, total in totals.items() if total}:
+        if wanted := {name: quantity_text(total) for name, total in totals.items() if total}:
             found[quota.name] = wanted
     return found
 
@@ -98,14 +97,5 @@ def learn(refusal: str, sets: Sequence[PodSet]) -> Needs:
     extra = {}
     for name, amount in asked.items():
         ours = (each.usage.get(name, Decimal()) for each in sets)
-        extra[name] = text(amount - max((each for each in ours if each <= amount), default=amount))
+        extra[name] = quantity_text(amount - max((each for each in ours if each <= amount), default=amount))
     return {said[1]: extra}
-
-
-def text(amount: Decimal) -> str:
-    """As a quantity."""
-    if amount % 1:
-        return f"{(amount * 1000).normalize():f}m"
-    return next(
-        (f"{amount // size}{unit}" for unit, size in _UNITS if amount and not amount % size), f"{amount:.0f}"
-    )

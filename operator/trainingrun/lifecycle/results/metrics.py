@@ -41,6 +41,8 @@ _KILLED = (
     Reason.SUSPENDED,
     Reason.SUPERSEDED,
     Reason.PREEMPTED,
+    Reason.RESIZED,
+    Reason.UNSCHEDULABLE,
     Reason.QUOTA_EXCEEDED,
     Reason.DISRUPTED,
     Reason.TIMED_OUT,
