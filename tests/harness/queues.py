@@ -32,6 +32,7 @@ class Queue:
             cluster, "clusterqueues", ns.name, spec=spec, metadata={"annotations": annotations or {}}
         )
         self._create(ns, "localqueues", name, spec={"clusterQueue": ns.name})
+        eventually(lambda: _has(ns.get("localqueues", name), "Active"), "the queue to be active")
 
     def _create(self, kube, plural, name, **body):
         kube.create(plural, name, apiVersion=_API, kind=_KINDS[plural], **body)
@@ -51,8 +52,12 @@ class Queue:
         return eventually(find, f"the Workload of {run.name}")[0]
 
     def wait_until_empty(self):
-        def finished(workload):
-            conditions = workload.get("status", {}).get("conditions", [])
-            return any((each["type"], each["status"]) == ("Finished", "True") for each in conditions)
+        eventually(
+            lambda: all(_has(each, "Finished") for each in self.ns.list("workloads")),
+            "every Workload to finish or go",
+        )
 
-        eventually(lambda: all(map(finished, self.ns.list("workloads"))), "every Workload to finish or go")
+
+def _has(thing, condition):
+    conditions = thing.get("status", {}).get("conditions", [])
+    return any((each["type"], each["status"]) == (condition, "True") for each in conditions)
