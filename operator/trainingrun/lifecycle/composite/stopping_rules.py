@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from trainingrun.api.curves import Curve
+from trainingrun.api.curves import Curve, band
 from trainingrun.api.sweep import EarlyStopping, Objective
 
 # Median needs this many trials that succeeded.
@@ -19,7 +19,7 @@ def why_stop(
     """`others` are the trials that run, failed or were stopped."""
     step, value = own.steps[-1], own.values[-1]
     # Stopping one that has trained for as long as any saves nothing, and loses its model.
-    if step < rule.min_steps or (succeeded and own.end >= max(each.end for each in succeeded)):
+    if step < rule.min_steps or (succeeded and band(own.end) >= band(max(each.end for each in succeeded))):
         return None
     if math.isnan(value):
         return f"it was NaN at step {step}"
