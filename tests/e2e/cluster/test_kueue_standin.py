@@ -220,6 +220,9 @@ class Replay:
                 self.submit("a", image="127.0.0.1:1/x")
             case ["no", "queueName,", *_]:
                 stage.create(LOCAL_QUEUE, "default", spec={"clusterQueue": name})
+                eventually(
+                    lambda: conditions(stage.get(LOCAL_QUEUE, "default")).get("Active", [""])[0] == "True"
+                )
                 self.submit("plain")
             case ["roles", "that", "differ,", *_]:
                 stage.set_quota("300m")

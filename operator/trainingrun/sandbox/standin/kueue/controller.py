@@ -15,7 +15,13 @@ from trainingrun.sandbox.standin.kueue.eviction import evict_if_due, requeue_if_
 from trainingrun.sandbox.standin.kueue.job_reconciler import JobReconciler, remove_finalizer
 from trainingrun.sandbox.standin.kueue.jobs import JOB_TYPES, is_part_of_a_job_set
 from trainingrun.sandbox.standin.kueue.kinds import CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE, WORKLOAD
-from trainingrun.sandbox.standin.kueue.queues import ClusterQueue, route, why_inadmissible
+from trainingrun.sandbox.standin.kueue.queues import (
+    ClusterQueue,
+    active_condition,
+    route,
+    stop_policy,
+    why_inadmissible,
+)
 from trainingrun.sandbox.standin.kueue.scheduler import queue_status, schedule
 from trainingrun.sandbox.standin.kueue.workload import JOB_UID_LABEL, Workload
 
@@ -52,6 +58,9 @@ class _Controller:
                 with self._logging_errors(workload.body):
                     await self._reconcile_workload(workload)
             await self._schedule()
+            for queue in self._cache.all(LOCAL_QUEUE):
+                with self._logging_errors(queue):
+                    await self._reconcile_local_queue(queue)
 
     @contextmanager
     def _logging_errors(self, subject: Object) -> Iterator[None]:
@@ -121,6 +130,12 @@ class _Controller:
                 status = queue_status(queue, admitted[queue.name], pending[queue.name])
                 if status != body.get("status"):
                     await self._cache.save(CLUSTER_QUEUE, body | {"status": status}, "status")
+
+    async def _reconcile_local_queue(self, queue: Object) -> None:
+        cluster = self._cache.get(CLUSTER_QUEUE, "", queue["spec"]["clusterQueue"])
+        active = bool(cluster and ClusterQueue(self._cache, cluster).active) and stop_policy(queue) == "None"
+        if (status := {"conditions": [active_condition(queue, active)]}) != queue.get("status"):
+            await self._cache.save(LOCAL_QUEUE, queue | {"status": status}, "status")
 
     def _unfinished(self) -> list[Workload]:
         workloads = (Workload(each) for each in self._cache.all(WORKLOAD) if "spec" in each)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trainingrun.sandbox.kube import Object
+from trainingrun.sandbox.kube import Object, now
 from trainingrun.sandbox.standin.kueue.cache import Cache
 from trainingrun.sandbox.standin.kueue.kinds import CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE
 from trainingrun.sandbox.standin.kueue.resources import Amounts, amount
@@ -22,10 +22,8 @@ class ClusterQueue:
             for resource in flavor["resources"]:
                 self.flavors[resource["name"]] = flavor["name"]
                 self.quota[resource["name"]] = amount(resource["nominalQuota"])
-        self.missing_flavors = sorted(
-            {name for name in self.flavors.values() if not cache.get(FLAVOR, "", name)}
-        )
-        self.active = stop_policy(body) == "None" and not self.missing_flavors
+        flavors_exist = all(cache.get(FLAVOR, "", name) for name in self.flavors.values())
+        self.active = stop_policy(body) == "None" and flavors_exist
 
 
 class Route(NamedTuple):
@@ -42,6 +40,21 @@ def route(cache: Cache, workload: Workload) -> Route:
 
 def stop_policy(queue: Object | None) -> str:
     return str((queue or {}).get("spec", {}).get("stopPolicy", "None"))
+
+
+def active_condition(queue: Object, active: bool) -> Object:
+    """Kueue's own also says why a queue is not active."""
+    known = queue.get("status", {}).get("conditions", [])
+    if known and known[0]["status"] == str(active):
+        return dict(known[0])
+    reason = "Ready" if active else "Inactive"
+    return {
+        "type": "Active",
+        "status": str(active),
+        "reason": reason,
+        "message": "",
+        "lastTransitionTime": now(),
+    }
 
 
 def why_inadmissible(workload: Workload, queues: Route) -> str | None:

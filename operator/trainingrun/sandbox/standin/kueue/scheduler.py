@@ -1,7 +1,7 @@
 """Admission and preemption within one ClusterQueue. It changes statuses, and the caller saves them."""
 
 from trainingrun.sandbox.kube import Object
-from trainingrun.sandbox.standin.kueue.queues import ClusterQueue
+from trainingrun.sandbox.standin.kueue.queues import ClusterQueue, active_condition
 from trainingrun.sandbox.standin.kueue.resources import Amounts, printed
 from trainingrun.sandbox.standin.kueue.workload import JOB_UID_LABEL, Workload
 
@@ -35,6 +35,7 @@ def queue_status(queue: ClusterQueue, admitted: list[Workload], pending: int) ->
         flavors.setdefault(flavor, []).append(entry)
     reserved = [{"name": name, "resources": resources} for name, resources in flavors.items()]
     return {
+        "conditions": [active_condition(queue.body, queue.active)],
         "flavorsReservation": reserved,
         "flavorsUsage": reserved,
         "reservingWorkloads": len(admitted),
