@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import Literal, NamedTuple
+from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 from trainingrun.api import names
@@ -13,23 +12,22 @@ from trainingrun.api.base import Obj
 from trainingrun.api.defaults import apply_defaults
 from trainingrun.api.merge import tidy
 from trainingrun.client import installation
+from trainingrun.client.checks.engines import check_engines, chosen_engine
+from trainingrun.client.checks.projects import Projects
+from trainingrun.client.checks.queues import Queues
+from trainingrun.client.checks.result import CheckResult
 from trainingrun.client.cluster import Connection, runs_path, segment
 from trainingrun.client.durations import age
 from trainingrun.client.errors import ClusterError, Forbidden, NotFound
 from trainingrun.client.pods.pod_checks import check_in_pod
 from trainingrun.client.runs import RunView
 from trainingrun.client.storage.claims import claim_troubles
-from trainingrun.engines import registry
-from trainingrun.engines.protocol import JobKind
+from trainingrun.engines.protocol import Engine
+from trainingrun.engines.versions import PROJECTS, Project
 from trainingrun.errors import TrainingRunError
 from trainingrun.expand.gpus import BUILT_IN
 
 _DEFAULTS = f"the ConfigMap {names.DEFAULTS_CONFIG_MAP}"
-
-
-class CheckResult(NamedTuple):
-    state: Literal["ok", "warn", "fail", "unknown"]
-    detail: str
 
 
 def run_checks(
@@ -44,6 +42,7 @@ class _Checks:
         self._cluster = cluster
         self._spec = spec
         self._in_pod = in_pod
+        self._projects = Projects(cluster)
 
     def results(self) -> Iterator[tuple[str, CheckResult]]:
         checks: dict[str, Callable[[], CheckResult | None]] = {
@@ -51,7 +50,10 @@ class _Checks:
             "CRD": self._crd,
             "access": self._access,
             "operator": self._operator_health,
-            "engine": self._engine,
+            "engine": lambda: check_engines(self._cluster, self._projects, self._settings),
+            **{project.name: partial(self._project, project) for project in PROJECTS},
+            "admission": lambda: self._queues.management(self._engine) if self._engine else None,
+            "queue": lambda: self._queues.local_queue(),
             "GPUs": self._gpus,
             "MLflow": self._mlflow,
             "storage": self._storage,
@@ -76,6 +78,15 @@ class _Checks:
     @cached_property
     def _settings(self) -> Obj:
         return apply_defaults(tidy(self._spec), installation.default_layers(self._cluster, self._operator))
+
+    @cached_property
+    def _engine(self) -> Engine | None:
+        return chosen_engine(self._cluster, self._settings)
+
+    @cached_property
+    def _queues(self) -> Queues:
+        gpu_class = self._operator.settings.get("DEFAULT_GPU_CLASS", "nvidia") if self._operator else None
+        return Queues(self._cluster, self._projects, self._settings, gpu_class)
 
     @cached_property
     def _pod_report(self) -> dict[str, tuple[bool, str]] | TrainingRunError:
@@ -160,30 +171,10 @@ class _Checks:
             return CheckResult("ok", "no Deployment to see, but every run here has been answered")
         return CheckResult("unknown", "no Deployment to see, and no run here to judge by. Submit one")
 
-    def _engine(self) -> CheckResult:
-        built_in = next(engine.name for engine in registry.ENGINES if engine.built_in)
-        optional = {
-            engine.name: registry.kinds_of(engine)
-            for engine in registry.ENGINES
-            if not engine.built_in and engine not in registry.by_name_only()
-        }
-        served = {name: self._served(kinds) for name, kinds in optional.items()}
-        if served.get(self._settings.get("engine", "")) == []:
-            return CheckResult(
-                "fail",
-                f"the defaults ask for Kubeflow, which is not installed. Install it, or use engine: {built_in}",
-            )
-        if found := sorted(kind for kinds in served.values() for kind in kinds):
-            return CheckResult("ok", f"Kubeflow's CRDs ({', '.join(found)}), and the {built_in} engine")
-        return CheckResult("ok", f"the {built_in} engine; Kubeflow is not installed, and is not needed")
-
-    def _served(self, kinds: list[JobKind]) -> list[str]:
-        served = {
-            (version, resource["kind"])
-            for version in {kind.api_version for kind in kinds}
-            for resource in (self._cluster.find(f"/apis/{version}") or {}).get("resources", [])
-        }
-        return [kind.name for kind in kinds if (kind.api_version, kind.name) in served]
+    def _project(self, project: Project) -> CheckResult | None:
+        if not (version := self._projects.served_version(project)):
+            return None
+        return self._projects.check(project, version, self._engine.name if self._engine else None)
 
     def _gpus(self) -> CheckResult:
         classes = {(d.resource or d.memory_resource): name for name, d in reversed(BUILT_IN.items())}

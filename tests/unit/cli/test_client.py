@@ -170,7 +170,7 @@ def test_each_command_is_one_file_of_its_name():
             [],
             "engine: TrainingOperator",
             "fail",
-            "the defaults ask for Kubeflow, which is not installed. Install it, or use engine: Job",
+            "engine: TrainingOperator needs Kubeflow, which is not installed. Install it, or use engine: Job",
         ),
     ],
 )
@@ -178,6 +178,9 @@ def test_doctor_finds_the_engines_by_their_kinds(monkeypatch, served, defaults, 
     answers = {
         "/version": {"gitVersion": "v1"},
         "/api/v1/namespaces/ns": {},
+        "/apis/kubeflow.org": {"versions": [{"version": "v1"}]},
+        "/apis/trainer.kubeflow.org": {},
+        "/apis/jobset.x-k8s.io": {},
         "/apis/kubeflow.org/v1": {"resources": [{"kind": kind} for kind in served]},
     }
 

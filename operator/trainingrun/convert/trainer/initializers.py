@@ -8,7 +8,7 @@ from trainingrun.api.errors import Path
 from trainingrun.convert.fields import Fields
 from trainingrun.convert.pods import accepts
 from trainingrun.convert.source import SourceJob, check_shape
-from trainingrun.convert.trainer.runtime import ReplicatedJob, Runtime
+from trainingrun.convert.trainer.runtime import ReplicatedJob, SourceRuntime
 
 _URI = "STORAGE_URI"
 _WORKSPACE = "/workspace"
@@ -20,7 +20,7 @@ _S3_KEYS = (
 )
 
 
-def inputs(job: SourceJob, initializer: Fields, runtime: Runtime) -> list[Obj]:
+def inputs(job: SourceJob, initializer: Fields, runtime: SourceRuntime) -> list[Obj]:
     found = []
     for name in ("dataset", "model"):
         asked, own = name in initializer, initializer.map(name)

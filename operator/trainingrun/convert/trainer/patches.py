@@ -5,12 +5,12 @@ from trainingrun.api.errors import Path
 from trainingrun.api.merge import merge
 from trainingrun.convert.fields import Fields
 from trainingrun.convert.source import SourceJob, check_shape
-from trainingrun.convert.trainer.runtime import ReplicatedJob, Runtime, take_labels, take_metadata
+from trainingrun.convert.trainer.runtime import ReplicatedJob, SourceRuntime, take_labels, take_metadata
 
 _KUEUE = "kueue.x-k8s.io/manager"
 
 
-def apply(job: SourceJob, spec: Fields, runtime: Runtime) -> None:
+def apply(job: SourceJob, spec: Fields, runtime: SourceRuntime) -> None:
     runtime.metadata = merge(runtime.metadata, take_labels(spec))
     for key in ("podSpecOverrides", "podTemplateOverrides"):
         for override in spec.maps(key):
@@ -30,7 +30,7 @@ def apply(job: SourceJob, spec: Fields, runtime: Runtime) -> None:
             job.note(entry.path, "was left out: Kueue wrote it for this job, and does so again for a run's")
 
 
-def _apply_runtime_patch(job: SourceJob, runtime: Runtime, template: Fields) -> None:
+def _apply_runtime_patch(job: SourceJob, runtime: SourceRuntime, template: Fields) -> None:
     runtime.metadata = merge(runtime.metadata, take_metadata(template))
     for entry in template.map("spec").maps("replicatedJobs"):
         if not (target := _target(job, runtime, entry)):
@@ -45,7 +45,7 @@ def _apply_runtime_patch(job: SourceJob, runtime: Runtime, template: Fields) -> 
         job.written.append((pod.path, patch))
 
 
-def _target(job: SourceJob, runtime: Runtime, reference: Fields) -> ReplicatedJob | None:
+def _target(job: SourceJob, runtime: SourceRuntime, reference: Fields) -> ReplicatedJob | None:
     name = reference.text("name")
     if not (found := next((each for each in runtime.jobs if each.name == name), None)):
         known = ", ".join(each.name for each in runtime.jobs)

@@ -40,7 +40,7 @@ class ReplicatedJob:
 
 
 @dataclass
-class Runtime:
+class SourceRuntime:
     # If not, this stands in for one that is like `torch-distributed`.
     given: bool
     spec: Fields
@@ -57,7 +57,7 @@ class Runtime:
         return next(each for each in self.jobs if each.step not in INITIALIZERS)
 
 
-def find(job: SourceJob, reference: Fields, documents: Sequence[Obj]) -> Runtime:
+def find(job: SourceJob, reference: Fields, documents: Sequence[Obj]) -> SourceRuntime:
     name, kind = reference.text("name"), reference.text("kind", "ClusterTrainingRuntime")
     reference.take("apiGroup")
     namespace = job.metadata.get("namespace") if kind == "TrainingRuntime" else None
@@ -80,7 +80,7 @@ def _is(document: Obj, kind: str, name: str, namespace: object) -> bool:
     )
 
 
-def _assumed(job: SourceJob, path: Path, kind: str, name: str) -> Runtime:
+def _assumed(job: SourceJob, path: Path, kind: str, name: str) -> SourceRuntime:
     advice = f"add what `kubectl get {kind.lower()} {name} -o yaml` prints"
     for word in re.split("[-.]", name):
         if policy := _POLICY_BY_NAME.get(word):
@@ -98,10 +98,10 @@ def _assumed(job: SourceJob, path: Path, kind: str, name: str) -> Runtime:
         ReplicatedJob(called, step, 1, {}, nothing(), {"spec": {"containers": [{"name": called}]}}, path)
         for called, step in ((NODE, TRAINER), *zip(INITIALIZERS, INITIALIZERS, strict=True))
     ]
-    return Runtime(False, nothing(), nothing(), {}, nothing(), jobs)
+    return SourceRuntime(False, nothing(), nothing(), {}, nothing(), jobs)
 
 
-def _read(job: SourceJob, spec: Fields) -> Runtime:
+def _read(job: SourceJob, spec: Fields) -> SourceRuntime:
     policy, template = spec.map("mlPolicy"), spec.map("template")
     for name, problem in _UNSUPPORTED.items():
         if name in policy:
@@ -115,7 +115,7 @@ def _read(job: SourceJob, spec: Fields) -> Runtime:
             f"needs one job besides its initializers, and has {', '.join(training) or 'none'}. Convert each "
             "alone, and join them as `roles` if they run together, or as `steps` if one follows the other",
         )
-    runtime = Runtime(True, spec, policy, take_metadata(template), jobset, jobs)
+    runtime = SourceRuntime(True, spec, policy, take_metadata(template), jobset, jobs)
     job.written.append((runtime.training.path, runtime.training.pod))
     return runtime
 

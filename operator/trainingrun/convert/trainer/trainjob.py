@@ -14,7 +14,7 @@ from trainingrun.convert.pods import gpu_of
 from trainingrun.convert.policy import NPROC_FLAG, TORCHRUN
 from trainingrun.convert.source import SourceJob, SourceRole, as_count, check_shape, pod_template, refusal
 from trainingrun.convert.trainer import initializers, patches
-from trainingrun.convert.trainer.runtime import NODE, TRAINER, Runtime, find
+from trainingrun.convert.trainer.runtime import NODE, TRAINER, SourceRuntime, find
 
 _VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _OWN_CONTROLLER = "trainer.kubeflow.org/trainjob-controller"
@@ -65,7 +65,7 @@ def read(job: SourceJob, documents: Sequence[Obj]) -> None:
     runtime.spec.report(job, _NO_EQUIVALENT)
 
 
-def _nodes(trainer: Fields, runtime: Runtime) -> int:
+def _nodes(trainer: Fields, runtime: SourceRuntime) -> int:
     training = runtime.training
     training.spec.take("completions")
     counts = [
@@ -79,7 +79,7 @@ def _nodes(trainer: Fields, runtime: Runtime) -> int:
     return nodes
 
 
-def _template(job: SourceJob, trainer: Fields, runtime: Runtime) -> Obj:
+def _template(job: SourceJob, trainer: Fields, runtime: SourceRuntime) -> Obj:
     training = runtime.training
     own = {key: trainer.take(key) for key in ("image", "command", "args", "env") if key in trainer}
     check_shape(own, trainer.path)
@@ -120,7 +120,7 @@ def _command(container: Obj) -> str:
     return " ".join(map(str, [*container.get("command", []), *container.get("args", [])]))
 
 
-def _processes(job: SourceJob, trainer: Fields, runtime: Runtime) -> int:
+def _processes(job: SourceJob, trainer: Fields, runtime: SourceRuntime) -> int:
     torch = runtime.ml_policy.map("torch")
     holder = trainer if "numProcPerNode" in trainer or "numProcPerNode" not in torch else torch
     path, written = holder.at("numProcPerNode"), holder.take("numProcPerNode", "auto")
@@ -162,7 +162,7 @@ def _cores(container: Obj) -> int:
         return 1  # the check of the result names the amount
 
 
-def _placement(job: SourceJob, runtime: Runtime) -> Obj:
+def _placement(job: SourceJob, runtime: SourceRuntime) -> Obj:
     groups, placement = runtime.spec.map("podGroupPolicy"), take_queue(job)
     gang = "volcano" in groups
     groups.map("volcano")
@@ -178,7 +178,7 @@ def _placement(job: SourceJob, runtime: Runtime) -> Obj:
     return placement
 
 
-def _retry(job: SourceJob, runtime: Runtime) -> Obj:
+def _retry(job: SourceJob, runtime: SourceRuntime) -> Obj:
     policy = runtime.jobset.map("failurePolicy")
     policy.take("restartStrategy")
     if restarts := policy.count("maxRestarts"):

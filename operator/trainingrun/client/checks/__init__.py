@@ -1,0 +1,1 @@
+"""The checks of `doctor` that concern other projects: Kubeflow, Trainer, JobSet and Kueue."""
