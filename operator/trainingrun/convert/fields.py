@@ -31,6 +31,10 @@ class Fields:
         taken, self.rest = self.rest, {}
         return taken
 
+    def discard(self) -> None:
+        """For a map whose loss has been reported as a whole."""
+        self.rest, self._opened = {}, []
+
     def map(self, key: str) -> Fields:
         self._opened.append(Fields(self.take(key, {}), self.at(key)))
         return self._opened[-1]

@@ -7,6 +7,7 @@ from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.errors import FieldError
 from trainingrun.convert import jobs
+from trainingrun.convert.katib import experiment
 from trainingrun.convert.metadata import run_metadata
 from trainingrun.convert.pods import pod_fields
 
@@ -25,12 +26,12 @@ class Conversion(NamedTuple):
 
 
 def is_convertible(body: Obj) -> bool:
-    return body.get("kind") in jobs.KINDS
+    return body.get("kind") in jobs.KINDS or experiment.is_experiment(body)
 
 
 def convert(body: Obj, documents: Sequence[Obj] = ()) -> Conversion:
     """`documents` are those that `body` may refer to. Raises InvalidSpec for what cannot be converted."""
-    job = jobs.read(body, documents)
+    job = (jobs.read if body["kind"] in jobs.KINDS else experiment.read)(body, documents)
     metadata, pods = run_metadata(job), pod_fields(job)
     spec = pods | job.fields | {"placement": job.fields["placement"] | pods.get("placement", {})}
     if "uri" in spec["tracking"]:

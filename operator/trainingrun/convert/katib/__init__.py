@@ -1,0 +1,1 @@
+"""A Katib Experiment as a sweep."""
