@@ -55,15 +55,18 @@ def test_a_member_trains_through_the_teams_queue(ns, member, tmp_path):
             json.dumps({"spec": {"stopPolicy": policy}}),
         )
 
-    def queue_is_active(status):
-        wait = ["wait", "localqueue/training", f"--for=condition=Active={status}", "--timeout=180s"]
-        ns.kubectl(*wait)
+    def wait_for_queue(active):
+        def reached():
+            conditions = ns.get("localqueues", "training").get("status", {}).get("conditions", [])
+            return any((each["type"], each["status"]) == ("Active", str(active)) for each in conditions)
 
-    queue_is_active(True)
+        eventually(reached, f"the LocalQueue to have Active={active}")
+
+    wait_for_queue(active=True)
     assert "the LocalQueue training is active" in as_in_guide("trainingrun doctor -n vision --in-pod")
 
     stop_queue("Hold")
-    queue_is_active(False)
+    wait_for_queue(active=False)
     (tmp_path / "hello.yaml").write_text(yaml.safe_dump(shown_in("teams", "kind")))
     as_in_guide("trainingrun submit -n vision hello.yaml")
     run = ns.run("hello")
