@@ -2374,8 +2374,24 @@ spec:
               gpuSeconds:
                 description: GPUs held by this revision's ended attempts, times the seconds that they were held.
                 type: integer
+              liveGpuTime:
+                properties:
+                  seconds:
+                    description: GPU-seconds up to `since`.
+                    type: integer
+                  since:
+                    description: From then on, each second adds `status.gpus`.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                type: object
+                description: What the live attempt has yet to add to that.
               gpus:
                 description: GPUs held now.
+                type: integer
+              gpusWanted:
+                description: GPUs that it waits for in a queue, under a quota or for lack of nodes.
                 type: integer
               time:
                 properties:
@@ -2425,7 +2441,8 @@ spec:
                     type: object
                     description: Training of which it is not yet known how much was kept.
                 type: object
-                description: Where this revision's time went, up to `time.since`.
+                description: Where this revision's time went, up to `time.since`. For a pipeline or a sweep, that
+                  of its ended children.
               goodput:
                 type: string
                 description: Training that was kept, over all time from the first pod's start that was not queued
@@ -2864,6 +2881,29 @@ spec:
                     gpuSeconds:
                       description: What it added to the pipeline's.
                       type: integer
+                    time:
+                      properties:
+                        queued:
+                          description: Seconds spent waiting for a queue, a quota, a node or another run's output.
+                          type: integer
+                        starting:
+                          description: Seconds from there to the first training.
+                          type: integer
+                        training:
+                          description: Seconds of training that was kept.
+                          type: integer
+                        lost:
+                          description: Seconds of training after the last checkpoint, which had to be done again.
+                          type: integer
+                        recovering:
+                          description: Seconds from an interruption until training went on.
+                          type: integer
+                        beforePods:
+                          description: The part of `starting` from before the first pod started, which `goodput`
+                            leaves out.
+                          type: integer
+                      type: object
+                      description: Where its time went, as of its last ending.
                     hash:
                       description: The hash of what it and the steps before it train.
                       type: string
@@ -2969,6 +3009,31 @@ spec:
                     additionalProperties:
                       type: integer
                     description: By number, what the trials that are being resumed have already added to `gpuSeconds`.
+                    type: object
+                  countedTime:
+                    additionalProperties:
+                      properties:
+                        queued:
+                          description: Seconds spent waiting for a queue, a quota, a node or another run's output.
+                          type: integer
+                        starting:
+                          description: Seconds from there to the first training.
+                          type: integer
+                        training:
+                          description: Seconds of training that was kept.
+                          type: integer
+                        lost:
+                          description: Seconds of training after the last checkpoint, which had to be done again.
+                          type: integer
+                        recovering:
+                          description: Seconds from an interruption until training went on.
+                          type: integer
+                        beforePods:
+                          description: The part of `starting` from before the first pod started, which `goodput`
+                            leaves out.
+                          type: integer
+                      type: object
+                    description: Likewise to `time`.
                     type: object
                   pickingFrom:
                     type: integer

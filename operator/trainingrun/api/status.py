@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
-from trainingrun.api.accounts import ACCOUNTS, Time
+from trainingrun.api.accounts import ACCOUNTS, LiveGpuTime, Seconds, Time
 from trainingrun.api.base import Keyed, Record, Schemaless
 from trainingrun.api.mlflow import Aggregate, Tracking
 from trainingrun.api.quota import QuotaClaim
@@ -322,6 +322,8 @@ class StepStatus(Record):
     """Where its output is."""
     gpu_seconds: int = 0
     """What it added to the pipeline's."""
+    time: Seconds | None = None
+    """Where its time went, as of its last ending."""
     hash: str = ""
     """The hash of what it and the steps before it train."""
     settings: str = ""
@@ -526,10 +528,14 @@ class Status(Record):
     """Running time of ended attempts, charged to `timeout`."""
     gpu_seconds: int = 0
     """GPUs held by this revision's ended attempts, times the seconds that they were held."""
+    live_gpu_time: LiveGpuTime | None = None
+    """What the live attempt has yet to add to that."""
     gpus: int = 0
     """GPUs held now."""
+    gpus_wanted: int = 0
+    """GPUs that it waits for in a queue, under a quota or for lack of nodes."""
     time: Time | None = None
-    """Where this revision's time went, up to `time.since`."""
+    """Where this revision's time went, up to `time.since`. For a pipeline or a sweep, that of its ended children."""
     goodput: str | None = None
     """Training that was kept, over all time from the first pod's start that was not queued or suspended."""
     summary: str | None = None

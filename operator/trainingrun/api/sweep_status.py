@@ -4,6 +4,7 @@ import base64
 import math
 import struct
 
+from trainingrun.api.accounts import Seconds
 from trainingrun.api.base import Obj, Record
 
 WAITING, RUNNING, SUCCEEDED, FAILED, STOPPED = ".", "r", "s", "f", "x"
@@ -53,6 +54,8 @@ class SweepStatus(Record):
     """While there is no best trial, some of the metrics that trials have logged."""
     counted: dict[str, int] = {}
     """By number, what the trials that are being resumed have already added to `gpuSeconds`."""
+    counted_time: dict[str, Seconds] = {}
+    """Likewise to `time`."""
     picking_from: int | None = None
     """Set while `best` is being picked again after an edit of the objective: the next trial to look at."""
 

@@ -8,7 +8,7 @@ from trainingrun.client.runs import RunView
 
 
 def recent_events(cluster: Connection, run: RunView, pods: list[PodView]) -> list[Obj]:
-    """The run's own, and the warnings about its job and pods: oldest first, each with its time in `at`."""
+    """The run's own, and the warnings about its jobs and pods: oldest first, each with its time in `at`."""
     below = {pod.body["metadata"]["uid"] for pod in pods} | {run.status.job.uid if run.status.job else None}
     try:
         events = cluster.items(cluster.core("events"), fieldSelector=f"involvedObject.uid={run.uid}")
@@ -19,10 +19,17 @@ def recent_events(cluster: Connection, run: RunView, pods: list[PodView]) -> lis
         event
         for event in warnings
         # Kubeflow repeats its pods' warnings on the job.
-        if event["involvedObject"].get("uid") in below - {None}
+        if (event["involvedObject"].get("uid") in below - {None} or _under_job(run, event["involvedObject"]))
         and not event.get("message", "").startswith("Error pod ")
     ]
     return _in_order(events)
+
+
+def _under_job(run: RunView, subject: Obj) -> bool:
+    """The Jobs and the JobSet of an attempt are named after its job, whose name has a hash of the run's UID."""
+    job = run.status.job
+    named = job is not None and f"{subject.get('name')}-".startswith(f"{job.name}-")
+    return named and subject.get("kind") != "Pod"
 
 
 def events_about(cluster: Connection, uid: str) -> list[Obj]:

@@ -1,7 +1,7 @@
 """The probes and the Prometheus metrics."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from trainingrun.controller.informer import Watch
 from trainingrun.controller.runs.reconcile import Reconciler
+from trainingrun.controller.runs.usage import NamespaceUsage
 from trainingrun.controller.workqueue import WorkQueue
 
 
@@ -38,6 +39,7 @@ class Health(Collector):
             return
         reconciler, queue = self.leading
         yield GaugeMetricFamily("trainingrun_queue_depth", "Runs that wait for a worker.", len(queue.ready))
+        yield GaugeMetricFamily("trainingrun_busy_workers", "Reconciles under way.", queue.busy_workers)
         yield CounterMetricFamily("trainingrun_reconciles", "Reconciles of a run.", queue.handled)
         yield CounterMetricFamily(
             "trainingrun_reconcile_errors", "Reconciles that had to be tried again.", queue.errors
@@ -58,6 +60,21 @@ class Health(Collector):
         for receiver_and_state, count in reconciler.deliveries.items():
             notifications.add_metric(receiver_and_state, count)
         yield notifications
+        yield from _usage_metrics(reconciler.usage.read({namespace for namespace, _ in reconciler.phases}))
+
+
+def _usage_metrics(usage: Mapping[str, NamespaceUsage]) -> Iterator[Metric]:
+    seconds = CounterMetricFamily(
+        "trainingrun_run_seconds", "Where the time of runs went.", labels=["namespace", "account"]
+    )
+    held = GaugeMetricFamily("trainingrun_gpus_held", "GPUs that runs hold.", labels=["namespace"])
+    wanted = GaugeMetricFamily("trainingrun_gpus_wanted", "GPUs that runs wait for.", labels=["namespace"])
+    for namespace, each in usage.items():
+        for account, count in each.seconds.items():
+            seconds.add_metric([namespace, account], count)
+        held.add_metric([namespace], each.gpus)
+        wanted.add_metric([namespace], each.gpus_wanted)
+    yield from (seconds, held, wanted)
 
 
 @asynccontextmanager

@@ -67,6 +67,10 @@ class WorkQueue:
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
 
+    @property
+    def busy_workers(self) -> int:
+        return len(self._busy)
+
     def wake(self, key: Key) -> None:
         if key in self._busy:
             self._busy[key] = True

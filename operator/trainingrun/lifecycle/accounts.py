@@ -2,29 +2,58 @@
 
 from datetime import datetime, timedelta
 
-from trainingrun.api.accounts import Activity, Interruption, Time
+from trainingrun.api.accounts import Activity, Interruption, LiveGpuTime, Time
 from trainingrun.api.status import Phase, Reason
+from trainingrun.expand.attempt import replicas
+from trainingrun.lifecycle.attempt.deadlines import gpu_seconds
+from trainingrun.lifecycle.composite.accounts import count_gpus
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.observed.pod import Pod
 
-_QUEUED = (Reason.QUEUED, Reason.QUOTA_EXCEEDED, Reason.UNSCHEDULABLE, Reason.WAITING_FOR_INPUT)
+_NO_ROOM = (Reason.QUEUED, Reason.QUOTA_EXCEEDED, Reason.UNSCHEDULABLE)
+_QUEUED = (*_NO_ROOM, Reason.WAITING_FOR_INPUT)
 # A script that opens its MLflow run later than this has probably been training meanwhile.
 _LONGEST_IMPORT = timedelta(minutes=5)
 
 
 def keep(ctx: ReconcileContext) -> None:
+    if ctx.status.composition:
+        count_gpus(ctx)
+    elif not ctx.status.remote:
+        _keep_time(ctx)
+        _keep_gpus(ctx)
+
+
+def _keep_gpus(ctx: ReconcileContext) -> None:
     status = ctx.status
-    if status.composition or status.remote:
-        return
-    held = (pod for pod in ctx.observed.pods if pod.node and not pod.over)
-    if (gpus := 0 if status.finished else sum(pod.gpus for pod in held)) != status.gpus:
-        ctx.set(gpus=gpus)
-    before = status.time or Time()
+    placed = (pod for pod in ctx.observed.pods if pod.node and not pod.over)
+    held = 0 if status.finished else sum(pod.gpus for pod in placed)
+    wanted = max(_gpus_needed(ctx) - held, 0) if status.reason in _NO_ROOM else 0
+    live = status.live_gpu_time
+    if not ctx.live or ctx.current.queued or not (held or live):
+        live = None
+    elif live is None or held != status.gpus or status.gpu_seconds != ctx.initial.gpu_seconds:
+        recalled = ctx.current.recalled_until
+        pods = [pod for pod in _pods(ctx) if not recalled or pod.created > recalled]
+        live = LiveGpuTime(seconds=gpu_seconds(pods, ctx.stamp), since=ctx.stamp)
+    if (held, wanted, live) != (status.gpus, status.gpus_wanted, status.live_gpu_time):
+        ctx.set(gpus=held, gpus_wanted=wanted, live_gpu_time=live)
+
+
+def _gpus_needed(ctx: ReconcileContext) -> int:
+    if (spec := ctx.spec) is None:
+        return 0
+    roles = replicas(spec.model_copy(update={"nodes": ctx.status.nodes or spec.nodes}))
+    return sum(role.count * role.gpu.count for role in roles if role.gpu)
+
+
+def _keep_time(ctx: ReconcileContext) -> None:
+    before = ctx.status.time or Time()
     time = _less_imports(ctx, before)
     if (activity := _activity(ctx, time)) != time.activity:
         time = _move_on(ctx, time, activity)
     if time is not before:
-        ctx.set(time=time, goodput=None if time.goodput is None else f"{time.goodput:.2f}")
+        ctx.set(time=time, goodput=time.goodput_text)
 
 
 def _activity(ctx: ReconcileContext, time: Time) -> Activity | None:

@@ -17,6 +17,7 @@ from trainingrun.controller.runs.executor import Executor
 from trainingrun.controller.runs.leftovers import Leftovers
 from trainingrun.controller.runs.mlflow import MlflowAdapter
 from trainingrun.controller.runs.quotas import Quotas
+from trainingrun.controller.runs.usage import UsageMeter
 from trainingrun.controller.runs.workloads import Workloads
 from trainingrun.controller.status_writer import StatusWriter
 from trainingrun.lifecycle.backup import receipt
@@ -48,6 +49,7 @@ class Reconciler:
     def __post_init__(self) -> None:
         self._status = StatusWriter(self.kube, RUNS, self.cache.runs)
         self.leftovers = Leftovers(self.executor)
+        self.usage = UsageMeter(self.clock)
         self.workloads, self.quotas = Workloads(self.cache), Quotas(self.cache.wake)
         self.cache.runs.listeners.append(self.quotas.note_run)
 
@@ -149,6 +151,7 @@ class Reconciler:
 
     def _count(self, key: Key, before: Status, after: Status) -> None:
         self.phases[key] = after.phase or "", after.reason or ""
+        self.usage.note(key, after)
         if after.finished and not before.finished:
             self.endings[after.reason or ""] += 1
         if before.notifying:
@@ -164,6 +167,7 @@ class Reconciler:
         self.executor.forget(key)
         self.cache.forget_deleted(key, None)
         self.phases.pop(key, None)
+        self.usage.forget(key)
         self.executor.refused_children.pop(key, None)
         self.cache.forget_former_uids(key)
         if (successor := self.cache.successor(key)) != key:

@@ -89,18 +89,19 @@ def _hung(ctx: ReconcileContext, pods: Sequence[Pod], message: str) -> Verdict |
 
 
 def account(ctx: ReconcileContext, pods: Sequence[Pod]) -> None:
-    def seconds(start: datetime | None, end: datetime | None) -> int:
-        return max(0, int(((end or ctx.stamp) - start).total_seconds())) if start else 0
-
-    def released(pod: Pod) -> datetime | None:
-        return (
-            max((c.finished for c in (pod.trainer, *pod.others) if c.finished), default=None)
-            if pod.over
-            else None
-        )
-
     ctx.set(
-        running_seconds=ctx.status.running_seconds + seconds(ctx.current.running_since, None),
-        gpu_seconds=ctx.status.gpu_seconds
-        + sum(pod.gpus * seconds(pod.admitted, released(pod)) for pod in pods),
+        running_seconds=ctx.status.running_seconds + _seconds(ctx.current.running_since, ctx.stamp),
+        gpu_seconds=ctx.status.gpu_seconds + gpu_seconds(pods, ctx.stamp),
     )
+
+
+def gpu_seconds(pods: Sequence[Pod], now: datetime) -> int:
+    def released(pod: Pod) -> datetime:
+        ends = (each.finished for each in (pod.trainer, *pod.others) if each.finished)
+        return max(ends, default=now) if pod.over else now
+
+    return sum(pod.gpus * _seconds(pod.admitted, released(pod)) for pod in pods)
+
+
+def _seconds(start: datetime | None, end: datetime) -> int:
+    return max(0, int((end - start).total_seconds())) if start else 0

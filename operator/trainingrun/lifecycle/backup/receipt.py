@@ -110,8 +110,10 @@ def _progress(uid: str, status: Status) -> Obj:
         notifications=[],
         resumed_from=None,
         # These change as the attempt goes on, and each change would cost a write.
-        **dict.fromkeys(("quota", "time", "goodput", "checkpoint_time", "resizing")),
+        **dict.fromkeys(("quota", "live_gpu_time", "checkpoint_time", "resizing")),
+        **dict.fromkeys(() if status.composition else ("time", "goodput")),
         gpus=0,
+        gpus_wanted=0,
         steps=[_step(step) for step in status.steps],
         composition=status.composition and status.composition.replace(running_since=None),
         remote=status.remote and status.remote.replace(history_before=[]),

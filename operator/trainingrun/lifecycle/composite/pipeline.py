@@ -11,7 +11,7 @@ from trainingrun.api.hashes import spec_hashes
 from trainingrun.api.status import Output, Phase, Reason, Status, StepStatus
 from trainingrun.expand.children import Node, child_name, remedy_hash, result_nodes, with_inputs
 from trainingrun.lifecycle.backup.receipt import child_status
-from trainingrun.lifecycle.composite import child_runs, step_parameters
+from trainingrun.lifecycle.composite import accounts, child_runs, step_parameters
 from trainingrun.lifecycle.composite.child_runs import Active, find, notes
 from trainingrun.lifecycle.context import ReconcileContext, one_line
 from trainingrun.lifecycle.revisions import MAX_INTERRUPTED
@@ -102,8 +102,10 @@ def replan(ctx: ReconcileContext, nodes: Sequence[Node], revised: bool, resuming
 
     def resumed(node: Node, step: StepStatus) -> StepStatus:
         """The same child and revision, so it goes on from its checkpoint or is only judged again."""
-        counted = step.gpu_seconds if child_status(ctx, step.run) else 0
-        return afresh(node).replace(execution=step.execution, gpu_seconds=counted, best_trial=step.best_trial)
+        step = accounts.follow_step(ctx, step)
+        return afresh(node).replace(
+            execution=step.execution, gpu_seconds=step.gpu_seconds, time=step.time, best_trial=step.best_trial
+        )
 
     def edited(node: Node) -> StepStatus | None:
         step = before.get(node.name)
@@ -147,7 +149,7 @@ def advance(ctx: ReconcileContext, nodes: Sequence[Node], may_start: bool) -> bo
             step = _decide_start(ctx, node, step, steps, may_start, untouched)
         if step.phase not in _ENDED and step.run:
             status = _keep(ctx, node, step, steps, new=steps[node.name].run is None)
-            step = _record(ctx, node, step, status)
+            step = _record(ctx, node, accounts.follow_step(ctx, step), status)
             if step.phase not in _ENDED:
                 active.append(Active(f"Step {node.name}", status))
         if steps[node.name].best_trial not in (None, step.best_trial):
@@ -258,16 +260,11 @@ def _record(ctx: ReconcileContext, node: Node, step: StepStatus, status: Status)
     step = step.replace(phase=status.phase, reason=status.reason, settings=node.settings, always=node.always)
     if not status.finished:
         return step
-    counted = step.gpu_seconds
-    ctx.set(gpu_seconds=ctx.status.gpu_seconds + status.gpu_seconds - counted)
+    step = accounts.add_step(ctx, step, status)
     if status.phase == Phase.FAILED:
-        return step.replace(
-            remedy=node.remedy, message=one_line(status.message or "", 600), gpu_seconds=status.gpu_seconds
-        )
+        return step.replace(remedy=node.remedy, message=one_line(status.message or "", 600))
     output = status.output.uri if status.output else None
-    step = step.replace(
-        summary=status.summary, output_uri=output, message=None, gpu_seconds=status.gpu_seconds
-    )
+    step = step.replace(summary=status.summary, output_uri=output, message=None)
     return step_parameters.handed_on(node, step, status)
 
 

@@ -10,8 +10,7 @@ from trainingrun.api.sweep import Sweep
 from trainingrun.api.sweep_status import FAILED, RUNNING, STOPPED, SUCCEEDED, WAITING
 from trainingrun.expand.children import trial_spec
 from trainingrun.expand.trials import first_release_trials, trial_count, trial_parameters
-from trainingrun.lifecycle.backup.receipt import child_status
-from trainingrun.lifecycle.composite import best_trial, child_runs, early_stopping, sweep_ending
+from trainingrun.lifecycle.composite import accounts, best_trial, child_runs, early_stopping, sweep_ending
 from trainingrun.lifecycle.composite.child_runs import Active, find, notes
 from trainingrun.lifecycle.composite.next_points import with_values
 from trainingrun.lifecycle.composite.trials import numbers, part, set_letter, state, trial_name, update
@@ -106,7 +105,7 @@ def _keep(ctx: ReconcileContext, spec: Spec, raw: Obj, index: int, new: bool) ->
     # The write of a new mark shows that the parent is not stale, which spares listing all trials.
     marked_now = stop is not None and str(index) not in (ctx.initial.sweep or state(ctx)).stopping
     status = child_runs.keep(ctx, part(ctx, index), label, own, True, new or marked_now, stop)
-    _note_counted(ctx, index, new)
+    accounts.follow_trial(ctx, index, new)
     if child_runs.settled(status) or (status.finished and notes(ctx).stopping):
         _record(ctx, spec.sweep, index, status)
         return None
@@ -114,22 +113,11 @@ def _keep(ctx: ReconcileContext, spec: Spec, raw: Obj, index: int, new: bool) ->
     return Active(f"Trial {index}", status)
 
 
-def _note_counted(ctx: ReconcileContext, index: int, new: bool) -> None:
-    """A trial that resumes goes on counting its GPU time, and one that is made again starts from 0."""
-    key, counted = str(index), state(ctx).counted
-    if not (new or key in counted):
-        return
-    if (earlier := child_status(ctx, trial_name(ctx, index))) is None:
-        update(ctx, counted={each: seconds for each, seconds in counted.items() if each != key})
-    elif new and earlier.gpu_seconds:
-        update(ctx, counted=counted | {key: earlier.gpu_seconds})
-
-
 def _record(ctx: ReconcileContext, sweep: Sweep, index: int, status: Status) -> None:
-    counted, stopping = dict(state(ctx).counted), dict(state(ctx).stopping)
-    ctx.set(gpu_seconds=ctx.status.gpu_seconds + status.gpu_seconds - counted.pop(str(index), 0))
+    accounts.add_trial(ctx, index, status)
+    stopping = dict(state(ctx).stopping)
     marked, cancelled = stopping.pop(str(index), None), status.reason == Reason.CANCELLED
-    update(ctx, counted=counted, stopping=stopping)
+    update(ctx, stopping=stopping)
     if status.phase == Phase.SUCCEEDED:
         set_letter(ctx, index, SUCCEEDED)
         best_trial.offer(ctx, sweep, index, status)
