@@ -27,9 +27,11 @@ def recent_events(cluster: Connection, run: RunView, pods: list[PodView]) -> lis
 
 def _under_job(run: RunView, subject: Obj) -> bool:
     """The Jobs and the JobSet of an attempt are named after its job, whose name has a hash of the run's UID."""
-    job = run.status.job
-    named = job is not None and f"{subject.get('name')}-".startswith(f"{job.name}-")
-    return named and subject.get("kind") != "Pod"
+    job, name = run.status.job, subject.get("name")
+    # That the placeholders of `minNodes` find no room is no trouble of the run's.
+    if job is None or subject.get("kind") == "Pod" or name == f"{job.name}-room":
+        return False
+    return f"{name}-".startswith(f"{job.name}-")
 
 
 def events_about(cluster: Connection, uid: str) -> list[Obj]:

@@ -1,5 +1,7 @@
 """A run in full: the cause first, then the evidence."""
 
+from datetime import UTC, datetime
+
 from trainingrun.api.base import Obj, scalar_text
 from trainingrun.api.mlflow import aggregate_name
 from trainingrun.api.names import LABEL_SCHEDULE
@@ -9,10 +11,12 @@ from trainingrun.cli.printers.runs import duration_text, phase_cell, pod_table
 from trainingrun.cli.printers.tables import Cell, headings, table
 from trainingrun.cli.printers.text import one_line, paint, printable, short_number, wrapped
 from trainingrun.cli.printers.trials import leaderboard_lines, savings_text
+from trainingrun.cli.printers.usage import usage_facts
 from trainingrun.client.children import troubled_parts
 from trainingrun.client.durations import age, span
 from trainingrun.client.pods.ranks import PodView
 from trainingrun.client.runs import RunView
+from trainingrun.client.usage import usage_of
 
 _MOST_PODS = 20
 _MOST_EVENTS = 12
@@ -34,6 +38,8 @@ def description(run: RunView, namespace: str, pods: list[PodView], events: list[
         *_troubled_parts(run, namespace),
         failure_lines(run),
         table([*_facts(run), *result_rows(run)]),
+        section("Needs of quotas", _quota_needs(run)),
+        section("Avoided nodes", _avoided_nodes(run)),
         section("Parameters", table([[k, scalar_text(v)] for k, v in _parameters(run).items()], "  ")),
         section("Metrics", _metrics(run)),
         section("Pods", pod_table(pods, _MOST_PODS, "  ") if pods else []),
@@ -138,7 +144,9 @@ def _parameters(run: RunView) -> dict[str, str | float | bool]:
 def _facts(run: RunView) -> list[list[object]]:
     status = run.status
     # Only children are retried, so a parent's counts are always 0.
-    counts = "" if status.composition else f" (failures {status.failures}, disruptions {status.disruptions})"
+    preemptions = f", preemptions {status.preemptions}" if status.preemptions else ""
+    counts = f" (failures {status.failures}, disruptions {status.disruptions}{preemptions})"
+    counts = "" if status.composition else counts
     ended = f", ended {age(status.completion_time)} ago" if status.completion_time else ""
     rows = {
         "Schedule": run.body["metadata"].get("labels", {}).get(LABEL_SCHEDULE),
@@ -146,12 +154,39 @@ def _facts(run: RunView) -> list[list[object]]:
         "Cluster": status.remote and f"{status.remote.cluster}, as TrainingRun {status.remote.name}",
         "Job": status.job and f"{status.job.kind} {status.job.name}",
         "Attempt": status.attempt and f"{status.attempt}, of revision {status.revision}{counts}",
+        "Nodes": _nodes(run),
+        "Memory": status.memory and f"{status.memory}, raised by retry.maxMemory",
         "Commits": ", ".join(f"{field} {commit[:12]}" for field, commit in status.commits.items()),
         "Resumed from": status.resumed_from and f"checkpoint {status.resumed_from}",
         "Duration": duration_text(run) and f"{duration_text(run)}{ended}",
-        "GPU time": status.gpu_seconds and span(status.gpu_seconds),
+        **usage_facts(run, usage_of(run, datetime.now(UTC))),
     }
     return [[Cell(name, "bold"), value] for name, value in rows.items() if value]
+
+
+def _nodes(run: RunView) -> str:
+    """Its defaults may hold the fields that its own spec lacks."""
+    most, least = run.spec.get("nodes"), run.spec.get("minNodes")
+    limits = (f" of {most}" if most else "") + (f" (minNodes {least})" if least else "")
+    return f"{run.status.nodes}{limits}" if run.status.nodes else ""
+
+
+def _quota_needs(run: RunView) -> list[str]:
+    claim = run.status.quota
+    rows = [
+        [quota, ", ".join(f"{resource}={amount}" for resource, amount in needs.items())]
+        for quota, needs in (claim.needs if claim and claim.state == "Waiting" else {}).items()
+    ]
+    return table(rows, "  ")
+
+
+def _avoided_nodes(run: RunView) -> list[str]:
+    """A finished run's are its history."""
+    rows = []
+    for node in run.status.avoided_nodes:
+        left = 0 if run.status.finished else (node.until - datetime.now(UTC)).total_seconds()
+        rows.append([node.name, (f"For another {span(left)}. " if left > 0 else "") + node.message])
+    return table(rows, "  ")
 
 
 def _metrics(run: RunView) -> list[str]:
