@@ -12,7 +12,9 @@ import yaml
 
 from harness import ROOT
 from trainingrun.api.status import Phase, Reason
+from trainingrun.controller.clock import system_clock
 from trainingrun.controller.health import Health
+from trainingrun.controller.runs.usage import UsageMeter
 from trainingrun.controller.workqueue import WorkQueue
 
 FOLDER = ROOT / "deploy/chart/monitoring"
@@ -20,6 +22,7 @@ FOLDER = ROOT / "deploy/chart/monitoring"
 PANELS = json.loads((FOLDER / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 PAGE = (ROOT / "docs/how-to/monitoring.md").read_text()
+GOODPUT, GPU_HOURS = re.findall(r"\| `(sum.*)` \|", PAGE)
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool on PATH")
 
@@ -31,6 +34,7 @@ def metrics_in(text: str) -> set[str]:
 async def test_only_exported_metrics_are_named_and_all_are_shown_and_documented():
     runs = SimpleNamespace(phases={("ns", "uid"): ("Running", "Training")}, endings=Counter(Completed=1))
     runs.deliveries = Counter({("team", "Sent"): 1})
+    runs.usage = UsageMeter(system_clock)
     health = Health(leading=(runs, WorkQueue()))
     exported = {sample.name for family in health.collect() for sample in family.samples}
     assert metrics_in((FOLDER / "alerts.yaml").read_text()) <= exported
@@ -58,6 +62,22 @@ def test_the_dashboard_s_queries_parse(tmp_path):
         for n, query in enumerate(QUERIES)
     ]
     promtool(["check", "rules"], {"groups": [{"name": "dashboard", "rules": rules}]}, tmp_path)
+
+
+@needs_promtool
+def test_the_queries_for_goodput_and_gpu_hours_give_what_the_series_hold(tmp_path):
+    rates = {"queued": 600, "starting": 6, "training": 45, "lost": 6, "recovering": 3}
+    series = {f'trainingrun_run_seconds_total{{namespace="ml", account="{k}"}}': v for k, v in rates.items()}
+    inputs = [{"series": name, "values": f"0+{rate}x1440"} for name, rate in series.items()]
+    inputs.append({"series": 'trainingrun_gpus_held{namespace="ml"}', "values": "0x720 8x719"})
+    [panel] = [re.sub(r"\$job|\$namespace", ".*", query) for query in QUERIES if "account=" in query]
+    expected = [(GOODPUT, "{}", 0.75), (panel, '{namespace="ml"}', 0.75), (GPU_HOURS, '{namespace="ml"}', 96)]
+    checks = [
+        {"expr": query, "eval_time": "24h", "exp_samples": [{"labels": labels, "value": value}]}
+        for query, labels, value in expected
+    ]
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    promtool(["test", "rules"], {"tests": [case]}, tmp_path)
 
 
 HEALTHY = {
