@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
 import yaml
 
 from harness import ROOT, needs_shared
+from harness.paths import SHARED
 from trainingrun.expand.gpus import BUILT_IN
 from trainingrun.expand.offline import render
 
@@ -65,6 +67,7 @@ def specs():
 
 
 @needs_shared
+@pytest.mark.parametrize("engine", ["TrainingOperator", "Job"])
 def test_every_rendered_object_passes_strict_validation(ns, engine):
     jobs = [
         render({"metadata": {"name": "j"}, "spec": {"image": "x"} | spec | {"engine": engine}})
@@ -78,3 +81,43 @@ def test_every_rendered_object_passes_strict_validation(ns, engine):
     # The check has teeth: the CRD is the real one, which knows a container's fields.
     misspelt = json.dumps(jobs[0][0]).replace('"image"', '"imag": "x", "image"')
     assert "unknown field" in ns.kubectl(*arguments, stdin=misspelt, check=False).stderr
+
+
+def unknown_fields(value, schema):
+    if isinstance(value, list):
+        return [name for item in value for name in unknown_fields(item, schema["items"])]
+    if not isinstance(value, dict) or "properties" not in schema:
+        return []
+    known = schema["properties"]
+    inner = (unknown_fields(item, known[name]) if name in known else [name] for name, item in value.items())
+    return [name for names in inner for name in names]
+
+
+@needs_shared
+def test_trainer_s_objects_have_only_fields_that_its_crds_know_and_hold_valid_jobs(ns):
+    """The sandbox does not install those CRDs, which take too long to load."""
+    schemas = {}
+    for plural in ("trainjobs", "trainingruntimes"):
+        text = (SHARED / "trainer" / "crds" / f"trainer.kubeflow.org_{plural}.yaml").read_text()
+        crd = yaml.load(text, yaml.CSafeLoader)["spec"]
+        schemas[crd["names"]["kind"]] = crd["versions"][0]["schema"]["openAPIV3Schema"]
+    jobs = []
+    for spec in specs():
+        job, runtime, *_ = render(
+            {"metadata": {"name": "j"}, "spec": {"image": "x"} | spec | {"engine": "Trainer"}}
+        )
+        assert [unknown_fields(each, schemas[each["kind"]]) for each in (job, runtime)] == [[], []]
+        for role in runtime["spec"]["template"]["spec"]["replicatedJobs"]:
+            jobs.append(
+                {
+                    "apiVersion": "batch/v1",
+                    "kind": "Job",
+                    "metadata": {"name": "j"},
+                    "spec": role["template"]["spec"],
+                }
+            )
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": jobs})
+    assert len(ns.kubectl("create", "--dry-run=server", "-f", "-", stdin=listed).stdout.splitlines()) > 30
+
+    misspelt = json.loads(json.dumps(runtime).replace('"image"', '"imag": "x", "image"'))
+    assert "imag" in unknown_fields(misspelt, schemas["TrainingRuntime"])

@@ -158,7 +158,9 @@ class Lifecycle(RuleBasedStateMachine):
         for attempt, reason in outcomes.items():
             if reason == "Cancelled":
                 # An attempt that ends in the turn that also sees the cancel leaves only its Event.
-                charged = (each for each in self.world.announced[attempt] if each in (*FAILURES, "Disrupted"))
+                charged = (
+                    each for each in self.world.announced.get(attempt, ()) if each in (*FAILURES, "Disrupted")
+                )
                 outcomes[attempt] = next(charged, reason)
         status, since = self.world.status, self.fresh_budget_at()
         counted = Counter(reason for attempt, reason in outcomes.items() if attempt > since)

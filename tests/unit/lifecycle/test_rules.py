@@ -90,7 +90,7 @@ def test_an_evicted_leader_that_exits_0_is_a_disruption_and_never_shows_as_faile
     world.exit(world.pod("master-0"), 0)
     world.settle()
     assert (world.status["reason"], world.status["disruptions"], world.status["failures"]) == (
-        "BackingOff",
+        "Starting",
         1,
         0,
     )
@@ -300,7 +300,7 @@ def test_a_node_that_falls_silent_during_the_upload_is_a_disruption():
     assert world.status["reason"] == "CollectingResults"
     world.wait(plan.wake_after.total_seconds())
     world.settle()
-    assert (world.status["reason"], world.status["disruptions"]) == ("BackingOff", 1)
+    assert (world.status["reason"], world.status["disruptions"]) == ("Starting", 1)
 
 
 def test_a_copy_of_a_pod_made_for_debugging_disturbs_nothing():

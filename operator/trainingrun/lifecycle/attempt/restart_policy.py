@@ -139,8 +139,10 @@ def _suspended(ctx: ReconcileContext) -> PhaseReport | None:
 
 
 def _pods_remain(ctx: ReconcileContext) -> PhaseReport | None:
-    waiting = clear(ctx)
-    return PhaseReport(Phase.PENDING, Reason.STARTING, waiting) if waiting else None
+    if not (waiting := clear(ctx)):
+        return None
+    cause = f" {outcome.reason}: {outcome.message}" if (outcome := _outcome(ctx)) else ""
+    return PhaseReport(Phase.PENDING, Reason.STARTING, waiting + cause)
 
 
 def _restored_objects_remain(ctx: ReconcileContext) -> PhaseReport | None:
