@@ -18,6 +18,7 @@ from sections.setting import Bench
 SECTIONS = {
     "latency": throughput.latency,
     "burst": throughput.burst,
+    "flood": throughput.flood,
     "few": tracking.few,
     "pipeline": families.pipeline,
     "sweep": families.sweep,

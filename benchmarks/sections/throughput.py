@@ -1,6 +1,7 @@
-"""One run at a time, and a thousand at once."""
+"""One run at a time, and thousands at once."""
 
 import asyncio
+import functools
 import itertools
 import statistics
 from collections import defaultdict
@@ -88,3 +89,26 @@ async def _one_burst(bench: Bench, scene: Stage, contender: str) -> dict[str, fl
         "waiting": waiting,
         "finished": process.peak_mib,
     }
+
+
+async def flood(bench: Bench) -> None:
+    """A small burst before and after the large one, because the machine's speed drifts."""
+    costs, seconds = [], []
+    for size in (1000, 10_000, 1000):
+        async with stage(bench.servers.kube) as scene:
+            process, runs = await bench.ready("operator", scene), bench.names("run", size)
+            cpu, began = process.cpu_seconds, asyncio.get_running_loop().time()
+            await each_of(runs, functools.partial(_apply, scene))
+            seconds.append(await scene.all_reach(runs, "job") - began)
+            await process.settle()
+            costs.append((process.cpu_seconds - cpu) / len(runs))
+        await bench.clear()
+    title, growth = f"Burst of {bench.count(10_000):,}", costs[1] / statistics.mean(costs[::2]) - 1
+    bench.report.add(f"{title}: until every job exists, s", {"operator": seconds[1]})
+    bench.report.add(
+        f"{title}: growth of a run's CPU over the burst of a tenth, %", {"operator": 100 * growth}, 20
+    )
+
+
+async def _apply(scene: Stage, name: str) -> None:
+    await scene.apply(BUSY, name)

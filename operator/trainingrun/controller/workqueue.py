@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 WORKERS = 16
 _SLOW_RECONCILE = 1.0
+_LONGEST_DEFERRAL = 30.0
 _FIRST_RETRY = 0.1
 _LAST_RETRY = 30.0
 
@@ -66,6 +67,8 @@ class WorkQueue:
         self._recent: dict[Key, asyncio.TimerHandle] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: dict[Key, int] = {}
+        # Keys that wait until no other does, and the timer that ends that wait.
+        self._unhurried: dict[Key, asyncio.TimerHandle] = {}
 
     @property
     def busy_workers(self) -> int:
@@ -75,6 +78,15 @@ class WorkQueue:
         if key in self._busy:
             self._busy[key] = True
         else:
+            self.ready.add(key)
+
+    def wake_when_idle(self, key: Key) -> None:
+        """For book-keeping, from within the key's own reconcile. Any other reason to reconcile it does that too."""
+        if key not in self._unhurried:
+            self._unhurried[key] = asyncio.get_running_loop().call_later(_LONGEST_DEFERRAL, self.wake, key)
+
+    def _take_unhurried(self) -> None:
+        if not self.ready and (key := next((key for key in self._unhurried if key not in self._busy), None)):
             self.ready.add(key)
 
     def _may_go(self, namespace: str) -> bool:
@@ -100,8 +112,9 @@ class WorkQueue:
             key = await self.ready.pop(self._may_go)
             self._busy[key] = False
             self._recent[key] = loop.call_later(_SLOW_RECONCILE, self._stop_yielding_to, key)
-            if timer := self._timers.pop(key, None):
-                timer.cancel()
+            for timers in (self._timers, self._unhurried):
+                if timer := timers.pop(key, None):
+                    timer.cancel()
             try:
                 delay = await handle(key)
                 self._failures.pop(key, None)
@@ -115,6 +128,7 @@ class WorkQueue:
                 self.ready.add(key)
             elif delay is not None:
                 self._timers[key] = loop.call_later(delay, self.wake, key)
+            self._take_unhurried()
             self._stop_yielding_to(key)
             # A run at rest does no I/O, and thousands in a row would starve the watches.
             await asyncio.sleep(0)

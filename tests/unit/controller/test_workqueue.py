@@ -131,3 +131,21 @@ def test_every_wake_is_followed_by_a_turn(seed):
         assert turns.queue.errors == 0
 
     asyncio.run(scenario())
+
+
+def test_book_keeping_waits_for_the_backlog_but_not_for_ever():
+    async def scenario():
+        async with working() as turns:
+            await turns.wake(burst=60)
+            first, second = list(turns.open)[:2]
+            turns.queue.wake_when_idle(first)
+            await turns.end("burst")
+            turns.now += 30
+            await turns.shares()
+            assert len(turns.queue.ready) == 60 - len(turns.started) + 1
+            turns.queue.wake_when_idle(second)
+            turns.hold = False
+            await turns.end("burst"), await turns.shares()
+            assert turns.started[60:] == [first, second]
+
+    asyncio.run(scenario())

@@ -73,7 +73,7 @@ class Cache:
         body = self.runs.subscribe(asker, name)
         return self.run(body) if body else None
 
-    def put_child(self, body: Obj, deleted: bool = False) -> None:
+    def put_child(self, body: Obj, deleted: bool = False, quietly: bool = False) -> None:
         metadata, kind = body["metadata"], body["kind"]
         uid, key = (
             metadata["uid"],
@@ -95,7 +95,7 @@ class Cache:
         self._children[uid] = _Child(
             known.key if known else key, kind, resource_version(body), value, owned, run
         )
-        if known is None or (known.value, known.owned) != (value, owned):
+        if not quietly and (known is None or (known.value, known.owned) != (value, owned)):
             self.wake(self._children[uid].key)
         return None
 

@@ -1,6 +1,7 @@
 """Carrying out a plan's actions and sending its Events."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -47,6 +48,7 @@ class Executor:
     kube: Kube
     cache: Cache
     clock: Clock = system_clock
+    wake_when_idle: Callable[[Key], None] = lambda _: None
     creations: dict[Key, Creation] = field(default_factory=dict)
     refused_children: dict[Key, dict[str, str]] = field(default_factory=dict)
     _touched: dict[Key, datetime] = field(default_factory=dict)
@@ -65,7 +67,8 @@ class Executor:
                 refusal = await self._create(run, objects)
                 details = (refusal.code, refusal.message) if refusal else (None, "")
                 self.creations[key] = Creation(attempt, self.clock(), *details)
-                self.cache.wake(key)
+                # Storing the job's UID can wait for runs that have no job yet, or go with the first news of its pods.
+                (self.cache.wake if refusal else self.wake_when_idle)(key)
                 if refusal and refusal.retry_after:
                     raise refusal  # so that the worker pauses
             case CreateProbe(job):
@@ -172,7 +175,7 @@ class Executor:
                 is_job = body["kind"] in JOBS
                 made = await self._create_one(run, body, owner if is_job or first is None else first)
                 if made and is_job:
-                    self.cache.put_child(made)
+                    self.cache.put_child(made, quietly=True)
                     first = first or {key: made[key] for key in ("apiVersion", "kind")} | {
                         key: made["metadata"][key] for key in ("name", "uid")
                     }

@@ -68,7 +68,7 @@ def run_controller(manager: Manager, config: Config, cluster_id: str, health: He
     )
     is_live = partial(_is_live, cache, config)
     mlflow = MlflowAdapter(kube, config.origins, cluster_id, poll_interval, queue.wake, is_live)
-    executor = Executor(kube, cache)
+    executor = Executor(kube, cache, wake_when_idle=queue.wake_when_idle)
     tasks = AsyncTasks(kube, mlflow, clusters, notifier, queue.wake, poll_interval)
     reconciler = Reconciler(kube, cache, settings, executor, mlflow, tasks)
     reconciler.deliveries.update({(name, end): 0 for name in config.receivers for end in ("Sent", "Failed")})
