@@ -7,7 +7,9 @@ from itertools import pairwise
 from rig.stage import has_final_receipt
 from soak.evidence import Evidence, status_of
 from soak.kubelet import AttemptRecord
+from soak.leftovers import charged_for_preemption, left_behind, quota_kept
 from soak.promotions import wrongly_promoted
+from soak.queues import LIMITED
 from soak.workload import GATE, Submission
 from trainingrun.api import names
 from trainingrun.sandbox.kube import Object
@@ -82,11 +84,11 @@ def wrongly_judged(evidence: Evidence) -> Iterator[str]:
         if not (history := evidence.history(name)):
             continue
         status, endings = status_of(run), [attempt.ending for attempt in history]
-        wanted = (
-            *_verdict(run["spec"], history),
-            sum(e in _FAILURES for e in endings),
-            endings.count("evict"),
-        )
+        reason, number = _verdict(run["spec"], history)
+        if name in evidence.preemptions or run["metadata"]["namespace"] == LIMITED:
+            # An attempt may have given way to another without training.
+            number += max(evidence.trained(name)) - len(history)
+        wanted = reason, number, sum(e in _FAILURES for e in endings), endings.count("evict")
         found = tuple(status.get(field) for field in ("reason", "attempt", "failures", "disruptions"))
         if found != wanted:
             yield f"{name} ended {endings}, so should be {wanted}, and is {found}: {status.get('message')}"
@@ -163,7 +165,10 @@ CLAIMS = {
     "None wrongly judged": wrongly_judged,
     "Each alias on the best": wrongly_promoted,
     "Each time fired once": misfired,
+    "No preemption charged": charged_for_preemption,
     "No orphaned job or pod": orphans,
+    "No quota kept": quota_kept,
+    "Nothing left behind": left_behind,
     "All at rest": restless,
 }
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from soak.kubelet import AttemptRecord
+from soak.kubelet import AttemptRecord, Preemption
 from soak.schedules import Timetable
 from soak.workload import Submission
 from trainingrun.api import names
@@ -14,11 +14,16 @@ from trainingrun.sandbox.kube import Object
 class Evidence:
     submitted: list[Submission]
     attempts: dict[str, dict[int, AttemptRecord]]
+    preemptions: dict[str, Preemption]
     # Every phase and reason that each run has been seen to end with.
     endings: dict[str, set[tuple[str, str]]]
     runs: dict[str, Object]
     jobs: list[Object]
     pods: list[Object]
+    workloads: list[Object]
+    quotas: list[Object]
+    # TrainingRuntimes, Services and ConfigMaps.
+    accessories: list[Object]
     mlflow_runs: list[Object]
     versions: list[Object]
     aliases: dict[str, list[Object] | None]
@@ -44,7 +49,11 @@ class Evidence:
         return [name for name in labels if labels[name].get(names.LABEL_PARENT) == parent]
 
     def history(self, name: str) -> list[AttemptRecord]:
-        return [attempt for _, attempt in sorted(self.attempts.get(name, {}).items())]
+        return list(self.trained(name).values())
+
+    def trained(self, name: str) -> dict[int, AttemptRecord]:
+        """By number, less the attempts of which only half a gang started."""
+        return {number: each for number, each in sorted(self.attempts.get(name, {}).items()) if each.ending}
 
     def result(self, parent: str) -> AttemptRecord | None:
         """The attempt whose model stands for a run."""

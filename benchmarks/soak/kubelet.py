@@ -14,9 +14,10 @@ from harness.agent_pod import Pod as AgentPod
 from rig.stage import KUBEFLOW, ended, pod_status, running, variables
 from rig.trainer import SimulatedTrainer
 from soak.lives import Life, duplicate_of, may_be_duplicate
+from soak.queues import LIMITED, QUEUED
 from trainingrun.api import names
 from trainingrun.api.agent_plan import PLAN_VARIABLE, AgentPlan
-from trainingrun.engines.indexed_job import INDEX_ANNOTATION
+from trainingrun.expand.indexed import INDEX_ANNOTATION
 from trainingrun.sandbox.kube import MERGE, Object, SandboxApiError, SandboxKube, core
 
 # What an attempt that will fail logs. It passes every gate, so a verdict that rests on it shows.
@@ -44,6 +45,26 @@ class AttemptRecord:
     logged: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+@dataclass
+class Preemption:
+    """A gang of two that trains until a queue stops it, except for the pod that `ended_first` names."""
+
+    ended_first: str
+    gang: AttemptRecord = field(default_factory=AttemptRecord)
+    # Whether the preemptor has been submitted, and whether the gang has been stopped since.
+    due: bool = False
+    struck: bool = False
+
+    @property
+    def returns(self) -> bool:
+        return self.ended_first != "leader"
+
+    @property
+    def ready(self) -> bool:
+        running = 2 if self.ended_first == "neither" else 1
+        return self.gang.logged.is_set() and self.gang.running == running
+
+
 async def insist(kube: SandboxKube, method: str, path: str, body: Object | None = None) -> Object | None:
     """Through a restart of the API server. None if the object is gone, or was made by a try that got no answer."""
     while True:
@@ -69,9 +90,11 @@ class Kubelet:
     ) -> None:
         self._kube, self._trainer, self._tasks, self._folder, self._keys = kube, trainer, tasks, folder, keys
         self._lives: dict[str, Life] = {}
-        self._families: defaultdict[tuple[str, str], list[Life]] = defaultdict(list)
+        self._families: defaultdict[tuple[str, str, int], list[Life]] = defaultdict(list)
         # The runs whose leader is to get a duplicate.
         self.doubled: set[str] = set()
+        # By the run's name. A gang that has to return is recorded only here, and its return as an attempt.
+        self.preemptions: dict[str, Preemption] = {}
         # By the run's name, then by number.
         self.attempts: defaultdict[str, defaultdict[int, AttemptRecord]] = defaultdict(
             lambda: defaultdict(AttemptRecord)
@@ -85,18 +108,19 @@ class Kubelet:
         uid = pod["metadata"]["uid"]
         if uid not in self._lives:
             life = self._lives[uid] = Life()
-            family = self._families[pod["metadata"]["ownerReferences"][0]["uid"], _replica(pod)]
+            attempt = self._attempt(pod)
+            family = self._families[pod["metadata"]["ownerReferences"][0]["uid"], _replica(pod), id(attempt)]
             # A pod that comes after the others have ended is a second start.
             if may_be_duplicate(pod) and not (family and all(each.over.is_set() for each in family)):
                 life.family = family
                 family.append(life)
-            self._tasks.create_task(self._keep(pod, life))
+            self._tasks.create_task(self._keep(pod, attempt, life))
         if gone or "deletionTimestamp" in pod["metadata"]:
             self._lives[uid].stop.set()
 
-    async def _keep(self, pod: Object, life: Life) -> None:
-        if not life.stop.is_set() and not await self._made_again_too_late(pod):
-            metadata, attempt = pod["metadata"], self._attempt(pod)
+    async def _keep(self, pod: Object, attempt: AttemptRecord, life: Life) -> None:
+        if not life.stop.is_set() and not await self._made_again_too_late(pod, attempt):
+            metadata = pod["metadata"]
             attempt.starts[_replica(pod)] += not life.is_second
             attempt.jobs |= {(owner["name"], owner["uid"]) for owner in metadata["ownerReferences"]}
             attempt.running += 1
@@ -105,24 +129,45 @@ class Kubelet:
             await self._report(pod, pod_status(pod, phase, states))
         life.over.set()
         await life.stop.wait()
-        await self._let_kubeflow_notice(pod)
+        if not self._preemption(pod, attempt):
+            await self._let_kubeflow_notice(pod)
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
         await insist(self._kube, "DELETE", _path(pod), options)
 
     def _attempt(self, pod: Object) -> AttemptRecord:
         labels = pod["metadata"]["labels"]
-        return self.attempts[labels[names.LABEL_RUN]][int(labels[names.LABEL_ATTEMPT])]
+        name, number = labels[names.LABEL_RUN], int(labels[names.LABEL_ATTEMPT])
+        if (preemption := self.preemptions.get(name)) and not preemption.due:
+            return (
+                preemption.gang if preemption.returns else self.attempts[name].setdefault(1, preemption.gang)
+            )
+        return self.attempts[name][number]
 
-    async def _made_again_too_late(self, pod: Object) -> bool:
+    def _preemption(self, pod: Object, attempt: AttemptRecord) -> Preemption | None:
+        """If the pod is of a gang that is to be preempted."""
+        preemption = self.preemptions.get(pod["metadata"]["labels"][names.LABEL_RUN])
+        return preemption if preemption and preemption.gang is attempt else None
+
+    def _planned_ending(self, pod: Object, attempt: AttemptRecord, endings: list[str]) -> str:
+        if (preemption := self._preemption(pod, attempt)) and preemption.returns:
+            return "preempted"
+        earlier = self.attempts[pod["metadata"]["labels"][names.LABEL_RUN]].values()
+        return endings[min(sum(bool(each.ending) for each in earlier), len(endings) - 1)]
+
+    async def _meet_peer(self, attempt: AttemptRecord, life: Life) -> bool:
+        """A queue or a quota may start half a gang. As in real training, that waits and does nothing."""
+        while attempt.running < 2 and not attempt.ending and not life.stop.is_set():
+            await asyncio.sleep(0.1)
+        return not life.stop.is_set() or bool(attempt.ending)
+
+    async def _made_again_too_late(self, pod: Object, attempt: AttemptRecord) -> bool:
         """Kubeflow can be in the middle of a pass when its job is deleted. That pod must go, but is no start."""
-        again, path = self._attempt(pod).starts[_replica(pod)], _kubeflow_job(pod)
+        again, path = attempt.starts[_replica(pod)], _kubeflow_job(pod)
         return bool(again and path and await insist(self._kube, "GET", path) is None)
 
     async def _run(self, pod: Object, attempt: AttemptRecord, life: Life) -> tuple[str, Object]:
         env, main = variables(pod), pod["spec"]["containers"][0]["name"]
-        parameters, number = json.loads(env["TRAININGRUN_PARAMETERS"]), int(env["TRAININGRUN_ATTEMPT"])
-        endings = parameters["endings"].split(",")
-        ending = attempt.ending = attempt.ending or endings[min(number, len(endings)) - 1]
+        parameters = json.loads(env["TRAININGRUN_PARAMETERS"])
         leads, alone = _role(pod, env)
         if agent := self._agent(pod):
             report = await asyncio.to_thread(agent.fetch, 10)
@@ -135,6 +180,11 @@ class Kubelet:
         await self._report(
             pod, pod_status(pod, "Running", {main: running(), names.SYNC_CONTAINER: running()})
         )
+        counted = pod["metadata"]["namespace"] in (QUEUED, LIMITED)
+        if counted and not alone and not await self._meet_peer(attempt, life):
+            return "Failed", {main: ended(143)}
+        endings = parameters["endings"].split(",")
+        ending = attempt.ending = attempt.ending or self._planned_ending(pod, attempt, endings)
         if leads:
             attempt.accuracy = parameters["accuracy"] if ending == "ok" else DECOY
             run_id = await self._trainer.start_run(pod)
@@ -146,10 +196,14 @@ class Kubelet:
             attempt.logged.set()
         # Of two pods the worker is the one to fail, and the leader waits for it in vain.
         hangs = ending == "hang" or (ending != "ok" and leads and not alone)
+        if preemption := self._preemption(pod, attempt):
+            hangs, ending = preemption.ended_first != ("leader" if leads else "worker"), "ok"
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(life.stop.wait(), None if hangs else parameters["seconds"])
         await life.outlast_duplicates()
         if life.stop.is_set():
+            if preemption:
+                preemption.struck = preemption.due
             attempt.ending = attempt.ending if hangs or life.has_heir else "stopped early"
             if leads and life.is_second and life.has_heir and "MLFLOW_RUN_ID" not in env:
                 attempt.duplicate_runs.append(run_id)

@@ -1,11 +1,13 @@
 """One soak: submit the runs amid the faults, wait for rest, and gather the evidence."""
 
 import asyncio
+import contextlib
 import json
 import random
 import ssl
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -15,17 +17,19 @@ from rig.servers import Servers
 from rig.stage import KUBEFLOW, RUNS, manifest, run_path, schedule_path
 from rig.store import Etcd
 from rig.trainer import SimulatedTrainer
+from soak import queues
 from soak.checks import violations
 from soak.evidence import Evidence, status_of
 from soak.faults import FaultInjector, Replicas
 from soak.gateway import FaultyProxy
-from soak.kubelet import Kubelet, insist
+from soak.kubelet import Kubelet, Preemption, insist
 from soak.schedules import Timetable, minutely, overdue
 from soak.workload import NAMESPACES, S3_SECRET, Submission, workload
 from trainingrun.api import names
 from trainingrun.sandbox.credentials import write_kubeconfig
 from trainingrun.sandbox.kube import Object, core
 from trainingrun.sandbox.seed import OPERATOR_ACCOUNT, OPERATOR_NAMESPACE
+from trainingrun.sandbox.standin.kueue.kinds import WORKLOAD
 
 # Shorter than the defaults, so that more recoveries fit into a soak.
 _TIMINGS = {"BACKOFF": "1s", "POLL_INTERVAL": "3s", "WATCH_TIMEOUT": "3s", "LEASE_DURATION": "6s"}
@@ -33,6 +37,14 @@ _REST_PATIENCE = 480
 _SILENCE = 3
 # Twice the longest that the operator waits before it tries anything again.
 _LONGEST_PAUSE = 60
+_TRAINER = "/apis/trainer.kubeflow.org/v1alpha1"
+_JOBS = (
+    f"{KUBEFLOW}/pytorchjobs",
+    f"{KUBEFLOW}/tfjobs",
+    f"{_TRAINER}/trainjobs",
+    "/apis/jobset.x-k8s.io/v1alpha2/jobsets",
+    "/apis/batch/v1/jobs",
+)
 
 
 @dataclass(frozen=True)
@@ -90,17 +102,24 @@ class Soak:
             "secretName": S3_SECRET,
         }
         self._submitted = workload(self._size.runs, random.Random(self._seed), storage)
-        on_jobs = (each for each in self._submitted if each.spec["engine"] == "Job")
-        self.kubelet.doubled = {each.name for each in on_jobs if each.kind == "registered"}
+        on_jobs = (each for each in self._submitted if each.spec["engine"] != "TrainingOperator")
+        self.kubelet.doubled = {
+            each.name for each in on_jobs if each.kind == "registered" and each.namespace != queues.LIMITED
+        }
+        for each in self._submitted:
+            if each.preemptor:
+                await queues.add_queue(self._kube, each.name, gpus=2)
+                self.kubelet.preemptions[each.name] = Preemption(each.spec["parameters"]["endedFirst"])
         for index, each in enumerate(self._submitted):
-            tasks.create_task(self._play_user(each, index * self._size.seconds / self._size.runs))
+            tasks.create_task(self._play_user(each, index * self._size.seconds / len(self._submitted)))
         await self._add_schedules(tasks)
         injector = FaultInjector(servers, replicas, gateways, self._seed)
         await injector.strike(self._size.seconds, self._size.rounds)
         calm = time.monotonic()
         found = await self._come_to_rest(calm + _REST_PATIENCE)
         attempts = sum(map(len, self.kubelet.attempts.values()))
-        faults = injector.tally | {"pods made twice": self.kubelet.duplicates}
+        preempted = sum(each.struck for each in self.kubelet.preemptions.values())
+        faults = injector.tally | {"pods made twice": self.kubelet.duplicates, "preemptions": preempted}
         runs = self._seen.values()
         firings = sum(names.LABEL_SCHEDULE in run["metadata"].get("labels", {}) for run in runs)
         promotions = sum("previousVersion" in status_of(run).get("model", {}) for run in runs)
@@ -126,12 +145,15 @@ class Soak:
         servers = self._servers
         manager = servers.programs.controller_manager()
         command = [word for word in manager.command if not word.startswith("--controllers")]
-        servers.spawn(replace(manager, command=[*command, "--controllers=job,garbagecollector"]))
+        servers.spawn(
+            replace(manager, command=[*command, "--controllers=job,garbagecollector,resourcequota"])
+        )
         servers.spawn(servers.programs.stand_in())
-        for namespace in NAMESPACES:
+        for namespace in (*NAMESPACES, queues.QUEUED, queues.LIMITED):
             await servers.namespace(namespace)
             secret = {"metadata": {"name": S3_SECRET}, "stringData": self._s3.keys}
             await self._kube.call("POST", core(namespace, "secrets"), secret)
+        await queues.set_up(self._kube)
         tls = ssl.create_default_context(cafile=servers.layout.authority)
         return {
             name: await servers.exits.enter_async_context(
@@ -154,11 +176,40 @@ class Soak:
         await asyncio.sleep(delay)
         await insist(self._kube, "POST", run_path(each.namespace), manifest(each.name, each.spec))
         if each.kind in ("cancelled", "deleted"):
-            while 1 not in self.kubelet.attempts.get(each.name, ()):
-                await asyncio.sleep(0.3)
-            await self.kubelet.attempts[each.name][1].logged.wait()
-            change = ("PATCH", {"spec": {"cancel": True}}) if each.kind == "cancelled" else ("DELETE", None)
-            await insist(self._kube, change[0], run_path(each.namespace, each.name), change[1])
+            await self._stop_once_it_trains(each)
+        elif each.preemptor:
+            await self._preempt(each, each.preemptor)
+
+    async def _stop_once_it_trains(self, each: Submission) -> None:
+        await _until(lambda: any(one.logged.is_set() for one in self.kubelet.attempts[each.name].values()))
+        change = ("DELETE", None) if each.kind == "deleted" else ("PATCH", {"spec": {"cancel": True}})
+        await insist(self._kube, change[0], run_path(each.namespace, each.name), change[1])
+
+    async def _preempt(self, victim: Submission, preemptor: Submission) -> None:
+        preemption = self.kubelet.preemptions[victim.name]
+        await _until(lambda: preemption.ready)
+        preemption.due = True
+        self._submitted.append(preemptor)
+        await self._play_user(preemptor, 0)
+        if not preemption.returns:
+            # The operator gets time to take the finished run out of the queue, and then there is room again.
+            await _until(lambda: victim.name in self._endings)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._left_the_queue(victim), _LONGEST_PAUSE / 2)
+            await self._stop_once_it_trains(preemptor)
+
+    async def _left_the_queue(self, run: Submission) -> None:
+        while any(
+            queues.claim_on_quota(each) and f"-{run.name}-" in each["metadata"]["name"]
+            for each in await self._listed(WORKLOAD.path(run.namespace))
+        ):
+            await asyncio.sleep(1)
+
+    async def _listed(self, *paths: str) -> list[Object]:
+        pages = [await insist(self._kube, "GET", path) for path in paths]
+        return [
+            {"kind": page["kind"].removesuffix("List")} | item for page in pages for item in page["items"]
+        ]
 
     async def _come_to_rest(self, deadline: float) -> dict[str, list[str]]:
         """Judged only once no run has been written for a while, so a run that never stops changing fails."""
@@ -176,19 +227,23 @@ class Soak:
         return found
 
     async def _evidence(self) -> Evidence:
-        async def listed(*paths: str) -> list[Object]:
-            return [item for path in paths for item in (await insist(self._kube, "GET", path))["items"]]
-
+        listed = self._listed
         runs = {run["metadata"]["name"]: run for run in await listed(f"{RUNS}/{names.PLURAL}")}
         versions = await self._trainer.call("model-versions/search", "GET", max_results=1000)
         models = await self._trainer.call("registered-models/search", "GET", max_results=1000)
         return Evidence(
             submitted=self._submitted,
             attempts=self.kubelet.attempts,
+            preemptions=self.kubelet.preemptions,
             endings=self._endings,
             runs=runs,
-            jobs=await listed(f"{KUBEFLOW}/pytorchjobs", f"{KUBEFLOW}/tfjobs", "/apis/batch/v1/jobs"),
+            jobs=await listed(*_JOBS),
             pods=await listed("/api/v1/pods"),
+            workloads=await listed(WORKLOAD.path()),
+            quotas=await listed("/api/v1/resourcequotas"),
+            accessories=await listed(
+                f"{_TRAINER}/trainingruntimes", "/api/v1/services", "/api/v1/configmaps"
+            ),
             mlflow_runs=await self._trainer.search(),
             versions=versions.get("model_versions", []),
             aliases={model["name"]: model.get("aliases") for model in models.get("registered_models", [])},
@@ -204,3 +259,8 @@ class Soak:
         prefix = run.get("status", {}).get("output", {}).get("uri", "").removeprefix(f"s3://{BUCKET}/")
         model = self._s3.get(f"{prefix}run.json") and self._s3.get(f"{prefix}output/model")
         return model.decode().strip() if model else None
+
+
+async def _until(holds: Callable[[], bool]) -> None:
+    while not holds():
+        await asyncio.sleep(0.3)

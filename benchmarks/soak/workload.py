@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rig.stage import NODE
+from soak.queues import LIMITED, QUEUED, SHARED_QUEUE, URGENT
 from trainingrun.sandbox.kube import Object
 
 NAMESPACES = ("red", "green", "blue")
@@ -14,6 +15,9 @@ GATE = 0.9
 CHAMPION = "champion"
 _LEAGUES = ("league-a", "league-b")
 _GATES = [{"metric": "accuracy", "min": GATE}]
+_ENGINES = ("TrainingOperator", "Job", "Trainer")
+# Which pod of two has exited with 0 when the queue takes the job back.
+ENDED_FIRST = ("neither", "worker", "leader")
 # Out of twenty.
 _MIX = {
     "plain": 3,
@@ -38,17 +42,55 @@ class Submission:
     namespace: str
     name: str
     spec: Object
+    # For a run that is to be preempted. The two have a queue to themselves, named after the victim.
+    preemptor: "Submission | None" = None
 
 
 def workload(count: int, chance: random.Random, storage: Object) -> list[Submission]:
     kinds = list(itertools.islice(itertools.cycle(k for k, n in _MIX.items() for _ in range(n)), count))
     kinds += ["challenger"] * (count // 8)
     chance.shuffle(kinds)
-    return [
-        Submission(kind, chance.choice(NAMESPACES), name, _spec(kind, name, chance, storage))
-        for index, kind in enumerate(kinds)
-        for name in [f"{kind}-{index}"]
-    ]
+    runs = [_submission(kind, index, chance, storage) for index, kind in enumerate(kinds)]
+    for index in range(count // 40):
+        # Kubeflow's job succeeds with its leader, which would leave nothing to preempt.
+        last = chance.choice(_ENGINES[1:])
+        engines = [*chance.sample([each for each in _ENGINES if each != last], 2), last]
+        for engine, first in zip(engines, ENDED_FIRST, strict=True):
+            # Early, because each has two more rounds to go.
+            runs.insert(chance.randrange(len(runs) // 2), _victim(index, engine, first, chance))
+    return runs
+
+
+def _submission(kind: str, index: int, chance: random.Random, storage: Object) -> Submission:
+    name = f"{kind}-{index}"
+    spec = _spec(kind, name, chance, storage)
+    match index % 6:
+        case 0:
+            return Submission(kind, QUEUED, name, _in_queue(spec, SHARED_QUEUE))
+        case 1:
+            return Submission(kind, LIMITED, name, spec | {"gpu": {"count": 1}})
+    return Submission(kind, chance.choice(NAMESPACES), name, spec)
+
+
+def _in_queue(spec: Object, queue: str) -> Object:
+    # TensorFlow's roles are a Job each on that engine, which a queue would not admit together.
+    one_job = {"framework": "PyTorch"} if spec["engine"] == "Job" else {}
+    return spec | one_job | {"gpu": {"count": 1}, "placement": {"queueName": queue}}
+
+
+def _victim(index: int, engine: str, ended_first: str, chance: random.Random) -> Submission:
+    name = f"preempted-{ended_first}-{index}"
+    spec = _placed(chance) | _trains(chance, "ok") | _judged(name) | {"engine": engine, "nodes": 2}
+    spec["parameters"]["endedFirst"] = ended_first
+    # A run whose leader has succeeded must leave the queue, and its preemptor stays until it has had time to.
+    urgent = _placed(chance) | _trains(chance, "hang" if ended_first == "leader" else "ok")
+    urgent |= {"nodes": 2, "jobMetadata": {"labels": {"kueue.x-k8s.io/priority-class": URGENT}}}
+    preemptor = Submission("urgent", QUEUED, f"urgent-{ended_first}-{index}", _in_queue(urgent, name))
+    return Submission("preempted", QUEUED, name, _in_queue(spec, name), preemptor)
+
+
+def _judged(name: str) -> Object:
+    return {"gates": _GATES, "register": {"name": name, "alias": "best"}}
 
 
 def challenger(chance: random.Random, *endings: str) -> Object:
@@ -68,7 +110,7 @@ def _spec(kind: str, name: str, chance: random.Random, storage: Object) -> Objec
     if kind == "challenger":
         return challenger(chance, *chance.choice([["ok"], ["evict", "ok"]]))
     trains = partial(_trains, chance)
-    judged = {"gates": _GATES, "register": {"name": name, "alias": "best"}}
+    judged = _judged(name)
     once_more = {"retry": {"maxFailures": 1}}
     diamond = [
         {"name": "load"},
@@ -104,7 +146,7 @@ def _placed(chance: random.Random) -> Object:
         "image": "trainingrun/trainer",
         "command": ["python", "train.py"],
         "framework": chance.choice(["PyTorch", "PyTorch", "TensorFlow"]),
-        "engine": chance.choice(["TrainingOperator", "TrainingOperator", "Job"]),
+        "engine": chance.choice(_ENGINES),
         "nodes": chance.choice([1, 1, 2]),
         "tracking": {"runPolicy": chance.choice(["Discover", "Discover", "Create"])},
         "podTemplate": {"spec": {"nodeName": NODE}},
