@@ -92,7 +92,8 @@ def test_a_refused_pod_is_explained_and_the_run_recovers_unaided(ns, engine):
 
 @pytest.mark.case(17)
 def test_a_refused_job_is_explained_and_the_run_recovers_unaided(ns, engine):
-    counted = "count/jobs.batch" if engine == "Job" else "count/pytorchjobs.kubeflow.org"
+    kinds = {"Job": "jobs.batch", "Trainer": "trainjobs.trainer.kubeflow.org"}
+    counted = f"count/{kinds.get(engine, 'pytorchjobs.kubeflow.org')}"
     set_quota(ns, **{counted: "0"})
     run = ns.shell("true", engine=engine)
     assert counted in run.wait("Pending", "QuotaExceeded")["message"]
