@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from trainingrun.api import names
-from trainingrun.api.accounts import ACCOUNTS, Seconds
+from trainingrun.api.accounts import ACCOUNTS, Seconds, Time
 from trainingrun.api.base import Obj
 from trainingrun.api.status import Phase
 from trainingrun.api.sweep_status import RUNNING
@@ -113,7 +113,7 @@ def _by_parent(runs: Iterable[RunView]) -> _Children:
 
 def _usage(run: RunView, children: _Children, now: datetime) -> Usage:
     status, live = run.status, run.status.live_gpu_time
-    gpu_seconds, time = status.gpu_seconds, Seconds().plus(status.time.at(now) if status.time else Seconds())
+    gpu_seconds, time = status.gpu_seconds, _seconds(status.time or Time(), now)
     if live:
         gpu_seconds += live.seconds + status.gpus * max(int((now - live.since).total_seconds()), 0)
     if not status.composition:
@@ -131,6 +131,13 @@ def _usage(run: RunView, children: _Children, now: datetime) -> Usage:
                 gpu_seconds += max(own.gpu_seconds - counted.gpu_seconds, 0)
                 time = time.plus(own.time, less=counted.time)
     return Usage(gpus, wanted, gpu_seconds, time)
+
+
+def _seconds(stored: Time, now: datetime) -> Seconds:
+    seconds = Seconds().plus(stored.at(now))
+    # When the first pod started is stored only as the run moves on. Until then it must not lower a sum's goodput.
+    first_start = stored.activity == "starting" and stored.starting == stored.before_pods
+    return seconds.replace(before_pods=seconds.starting) if first_start else seconds
 
 
 def _finished(run: RunView) -> bool:

@@ -75,6 +75,11 @@ def test_top_counts_a_child_in_its_parent_and_an_orphan_by_itself(cli):
     assert "speech" not in cli(runs, "top")
 
 
+def test_a_run_that_waits_for_its_first_pod_does_not_lower_the_namespace_s_goodput(cli):
+    runs = [training("a"), run("b", "Pending", time={"activity": "starting", "since": ago(10)})]
+    assert "ml 2 8 0 260 75%" in cli(runs, "top")
+
+
 def test_top_leaves_the_cheapest_finished_runs_to_json(cli):
     runs = [run("new", None), *(run(f"r{n}", "Succeeded", gpuSeconds=n * 3600) for n in range(13))]
     out = cli(runs, "top")
@@ -105,6 +110,12 @@ def test_describe_shows_the_accounts_and_what_recovery_changed(cli):
     ):
         assert line in out.splitlines()
     assert "node-7 For another 5h30m." in out and "[b]error" in out and "\x1b" not in out
+
+
+def test_describe_says_what_is_still_open_while_a_run_recovers(cli):
+    time = {"training": 60, "recovering": 20, "interruption": {"time": ago(0), "seconds": 45}}
+    out = cli([run("a", "Pending", time=time, gpus=2, gpusWanted=6)], "describe", "a")
+    assert "75%, if the last 45s of training was saved" in out and "2 held, waiting for 6 more" in out
 
 
 def test_describe_has_the_warnings_about_what_is_under_the_attempt_s_job(cli):

@@ -148,11 +148,12 @@ def _facts(run: RunView) -> list[list[object]]:
     counts = f" (failures {status.failures}, disruptions {status.disruptions}{preemptions})"
     counts = "" if status.composition else counts
     ended = f", ended {age(status.completion_time)} ago" if status.completion_time else ""
+    unmade = ", once there is room" if status.live_here and _quota_needs(run) else ""
     rows = {
         "Schedule": run.body["metadata"].get("labels", {}).get(LABEL_SCHEDULE),
         "Image": run.spec.get("image"),
         "Cluster": status.remote and f"{status.remote.cluster}, as TrainingRun {status.remote.name}",
-        "Job": status.job and f"{status.job.kind} {status.job.name}",
+        "Job": status.job and f"{status.job.kind} {status.job.name}{unmade}",
         "Attempt": status.attempt and f"{status.attempt}, of revision {status.revision}{counts}",
         "Nodes": _nodes(run),
         "Memory": status.memory and f"{status.memory}, raised by retry.maxMemory",
