@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from trainingrun.controller.informer import Watch
 from trainingrun.controller.runs.reconcile import Reconciler
-from trainingrun.controller.runs.usage import NamespaceUsage
+from trainingrun.controller.runs.usage import NamespaceTotals
 from trainingrun.controller.workqueue import WorkQueue
 
 
@@ -63,7 +63,7 @@ class Health(Collector):
         yield from _usage_metrics(reconciler.usage.read({namespace for namespace, _ in reconciler.phases}))
 
 
-def _usage_metrics(usage: Mapping[str, NamespaceUsage]) -> Iterator[Metric]:
+def _usage_metrics(usage: Mapping[str, NamespaceTotals]) -> Iterator[Metric]:
     seconds = CounterMetricFamily(
         "trainingrun_run_seconds", "Where the time of runs went.", labels=["namespace", "account"]
     )

@@ -18,7 +18,7 @@ _KEPT_FOR = timedelta(hours=1)
 
 
 @dataclass(slots=True)
-class NamespaceUsage:
+class NamespaceTotals:
     last_seen: datetime
     seconds: dict[str, int] = field(default_factory=lambda: dict.fromkeys(ACCOUNTS, 0))
     gpus: int = 0
@@ -26,7 +26,7 @@ class NamespaceUsage:
 
 
 @dataclass(slots=True)
-class _Run:
+class _MeteredRun:
     revision: int
     time: Time
     # In the order of ACCOUNTS. What a run had spent when this process first saw it is taken as counted.
@@ -38,8 +38,8 @@ class _Run:
 class UsageMeter:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._runs: dict[Key, _Run] = {}
-        self._namespaces: dict[str, NamespaceUsage] = {}
+        self._runs: dict[Key, _MeteredRun] = {}
+        self._namespaces: dict[str, NamespaceTotals] = {}
 
     def note(self, key: Key, status: Status) -> None:
         # A parent's children are counted, and another cluster's operator counts what runs there.
@@ -49,7 +49,7 @@ class UsageMeter:
         if time is None or (status.finished and key not in self._runs):
             return
         if (run := self._runs.get(key)) is None:
-            run = self._runs[key] = _Run(status.revision, time, _accounts(time, self._clock()))
+            run = self._runs[key] = _MeteredRun(status.revision, time, _accounts(time, self._clock()))
         run.time, run.gpus, run.gpus_wanted = time, status.gpus, status.gpus_wanted
         if status.finished:
             self.forget(key)
@@ -58,7 +58,7 @@ class UsageMeter:
         if run := self._runs.pop(key, None):
             self._count(key[0], run, self._clock())
 
-    def read(self, namespaces: Collection[str]) -> dict[str, NamespaceUsage]:
+    def read(self, namespaces: Collection[str]) -> dict[str, NamespaceTotals]:
         """`namespaces` are those that have runs, finished or not."""
         now = self._clock()
         for namespace in namespaces:
@@ -74,13 +74,13 @@ class UsageMeter:
         }
         return self._namespaces
 
-    def _seen(self, namespace: str, now: datetime) -> NamespaceUsage:
+    def _seen(self, namespace: str, now: datetime) -> NamespaceTotals:
         if (usage := self._namespaces.get(namespace)) is None:
-            usage = self._namespaces[namespace] = NamespaceUsage(now)
+            usage = self._namespaces[namespace] = NamespaceTotals(now)
         usage.last_seen = now
         return usage
 
-    def _count(self, namespace: str, run: _Run, now: datetime) -> NamespaceUsage:
+    def _count(self, namespace: str, run: _MeteredRun, now: datetime) -> NamespaceTotals:
         usage = self._seen(namespace, now)
         for index, seconds in enumerate(_accounts(run.time, now)):
             if seconds > run.counted[index]:
