@@ -208,7 +208,66 @@ release 41f0cbc:
     - "agent sync: --message --containers --state --checkpoints --output --grace --supervised"
     - "completion:"
 added since:
+  chartValues: >
+    timings.growAfter
+  metrics: >
+    trainingrun_run_seconds_total trainingrun_gpus_held trainingrun_gpus_wanted trainingrun_busy_workers
+  settings: >
+    TRAININGRUN_GROW_AFTER
+  reasons: >
+    Preempted Resized
   fields: >
+    spec.engine=Trainer spec.jobMetadata spec.jobMetadata.annotations spec.jobMetadata.labels spec.minNodes
+    spec.register.ifBetter.direction spec.retry.maxMemory spec.steps[].engine=Trainer
+    spec.steps[].gates[].aggregate=Last spec.steps[].gates[].aggregate=Max spec.steps[].gates[].aggregate=Min
+    spec.steps[].jobMetadata spec.steps[].jobMetadata.annotations spec.steps[].jobMetadata.labels
+    spec.steps[].minNodes spec.steps[].notifications[].events spec.steps[].notifications[].events[]=Failed
+    spec.steps[].notifications[].events[]=Promoted spec.steps[].notifications[].events[]=Succeeded
+    spec.steps[].notifications[].name spec.steps[].parametersFrom spec.steps[].parametersFrom[].step
+    spec.steps[].register.ifBetter.by spec.steps[].register.ifBetter.direction
+    spec.steps[].register.ifBetter.direction=Maximize spec.steps[].register.ifBetter.direction=Minimize
+    spec.steps[].register.ifBetter.metric spec.steps[].register.step spec.steps[].retry.maxMemory
+    spec.steps[].storage.addressingStyle spec.steps[].storage.addressingStyle=Auto
+    spec.steps[].storage.addressingStyle=Path spec.steps[].storage.addressingStyle=Virtual spec.steps[].sweep
+    spec.steps[].sweep.earlyStopping spec.steps[].sweep.earlyStopping.minSteps spec.steps[].sweep.earlyStopping.rule
+    spec.steps[].sweep.earlyStopping.rule=Halving spec.steps[].sweep.earlyStopping.rule=Median
+    spec.steps[].sweep.maxFailedTrials spec.steps[].sweep.maxTrials spec.steps[].sweep.objective
+    spec.steps[].sweep.objective.aggregate spec.steps[].sweep.objective.aggregate=Last
+    spec.steps[].sweep.objective.aggregate=Max spec.steps[].sweep.objective.aggregate=Min
+    spec.steps[].sweep.objective.direction spec.steps[].sweep.objective.direction=Maximize
+    spec.steps[].sweep.objective.direction=Minimize spec.steps[].sweep.objective.goal
+    spec.steps[].sweep.objective.metric spec.steps[].sweep.parallelism spec.steps[].sweep.parameters
+    spec.steps[].sweep.parameters[].max spec.steps[].sweep.parameters[].min spec.steps[].sweep.parameters[].name
+    spec.steps[].sweep.parameters[].scale spec.steps[].sweep.parameters[].scale=Linear
+    spec.steps[].sweep.parameters[].scale=Log spec.steps[].sweep.parameters[].step
+    spec.steps[].sweep.parameters[].type spec.steps[].sweep.parameters[].type=Integer
+    spec.steps[].sweep.parameters[].type=Real spec.steps[].sweep.parameters[].values spec.steps[].sweep.seed
+    spec.steps[].sweep.strategy spec.steps[].sweep.strategy=Bayesian spec.steps[].sweep.strategy=Grid
+    spec.steps[].sweep.strategy=Random spec.sweep.earlyStopping spec.sweep.earlyStopping.minSteps
+    spec.sweep.earlyStopping.rule spec.sweep.earlyStopping.rule=Halving spec.sweep.earlyStopping.rule=Median
+    spec.sweep.objective.goal spec.sweep.parameters[].step spec.sweep.parameters[].type
+    spec.sweep.parameters[].type=Integer spec.sweep.parameters[].type=Real spec.sweep.strategy=Bayesian
+    status.avoidedNodes status.avoidedNodes[].message status.avoidedNodes[].name status.avoidedNodes[].until
+    status.checkpointTime status.disruptionsInARow status.goodput status.gpus status.gpusWanted
+    status.interrupted[].canonicalHash status.interrupted[].commits status.liveGpuTime status.liveGpuTime.seconds
+    status.liveGpuTime.since status.memory status.model.source status.model.wantedAlias status.nodes
+    status.notifications[].result status.notifications[].result.message status.notifications[].result.mlflowUrl
+    status.notifications[].result.model status.notifications[].result.outputUri status.notifications[].result.phase
+    status.notifications[].result.reason status.notifications[].result.revision status.notifications[].result.summary
+    status.output.parameters status.output.parametersError status.preemptions status.quota status.quota.extra
+    status.quota.firstRefused status.quota.needs status.quota.refusals status.quota.since status.quota.state
+    status.quota.state=Lapsed status.quota.state=Starting status.quota.state=Waiting status.quota.until
+    status.steps[].bestTrial status.steps[].parameters status.steps[].search status.steps[].time
+    status.steps[].time.beforePods status.steps[].time.lost status.steps[].time.queued status.steps[].time.recovering
+    status.steps[].time.starting status.steps[].time.training status.sweep.counted status.sweep.countedTime
+    status.sweep.countedTime.*.beforePods status.sweep.countedTime.*.lost status.sweep.countedTime.*.queued
+    status.sweep.countedTime.*.recovering status.sweep.countedTime.*.starting status.sweep.countedTime.*.training
+    status.sweep.distinctFrom status.sweep.logged status.sweep.pickingFrom status.sweep.points status.sweep.scores
+    status.sweep.stopped status.sweep.stopping status.time status.time.activity status.time.activity=queued
+    status.time.activity=recovering status.time.activity=starting status.time.activity=training status.time.beforePods
+    status.time.interruption status.time.interruption.seconds status.time.interruption.time status.time.lost
+    status.time.queued status.time.recovering status.time.since status.time.starting status.time.training
+    status.tracking.extremes.*.max status.tracking.extremes.*.min
     spec.notifications spec.notifications[].name spec.notifications[].events spec.notifications[].events[]=Failed
     spec.notifications[].events[]=Succeeded spec.notifications[].events[]=Promoted spec.steps[].notifications
     status.notifications status.notifications[].id status.notifications[].receiver status.notifications[].event
@@ -253,6 +312,7 @@ added since:
     status.history[].failure.stacks[].stack status.history[].failure.stacks[].logTail status.history[].storageUri
     spec.code.git.submodules spec.code.git.lfs spec.steps[].code.git.submodules spec.steps[].code.git.lfs status.commits
   keys: >
+    stopped
     output
     take-stacks parameters grouped
   inPods: >
@@ -269,3 +329,5 @@ added since:
     - "agent check: --message"
     - "doctor: -f --filename --in-pod"
     - "model manifest: --service-account --user"
+    - "top: -A --all-namespaces -n --namespace --context --kubeconfig -o --output"
+    - "trials: -n --namespace --context --kubeconfig -o --output"

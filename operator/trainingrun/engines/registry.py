@@ -6,14 +6,14 @@ from trainingrun.api.base import Obj
 from trainingrun.api.spec import Framework, Spec
 from trainingrun.engines.indexed_job import IndexedJob
 from trainingrun.engines.protocol import Engine, JobKind
-from trainingrun.engines.trainer import Trainer
+from trainingrun.engines.trainer import KubeflowTrainer
 from trainingrun.engines.training_operator import TrainingOperator
 from trainingrun.expand.attempt import Attempt
 from trainingrun.expand.pod import inline, python_site
 from trainingrun.expand.validation.fields import check
 
 # In order of preference. One that follows a built-in engine is only ever chosen by name.
-ENGINES: tuple[Engine, ...] = (TrainingOperator(), IndexedJob(), Trainer())
+ENGINES: tuple[Engine, ...] = (TrainingOperator(), IndexedJob(), KubeflowTrainer())
 
 
 def named(name: str) -> Engine:

@@ -29,7 +29,7 @@ _GLOBAL_INDEX = "jobset.sigs.k8s.io/job-global-index"
 _RANK = "TRAININGRUN_NODE_RANK"
 
 
-class Trainer(Engine):
+class KubeflowTrainer(Engine):
     name = "Trainer"
     controller = "Kubeflow Trainer with JobSet"
     built_in = False

@@ -53,7 +53,9 @@ def _keep_time(ctx: ReconcileContext) -> None:
     if (activity := _activity(ctx, time)) != time.activity:
         time = _move_on(ctx, time, activity)
     if time is not before:
-        ctx.set(time=time, goodput=time.goodput_text)
+        # Or it would say 0 for as long as the first training that is kept goes on.
+        known = time.training or ctx.status.finished
+        ctx.set(time=time, goodput=time.goodput_text if known else None)
 
 
 def _activity(ctx: ReconcileContext, time: Time) -> Activity | None:
@@ -75,7 +77,7 @@ def _move_on(ctx: ReconcileContext, before: Time, activity: Activity | None) -> 
     elif before.activity == "starting" and before.since and before.starting == before.before_pods:
         first = min((pod.admitted for pod in _pods(ctx) if pod.admitted), default=ctx.stamp)
         time = time.replace(before_pods=min(time.starting, time.before_pods + _seconds(before.since, first)))
-    if activity == "training" or _trained(ctx):
+    if activity == "training" or _trained(ctx) or ctx.status.output is None:
         time = _count_loss(ctx, time)
     return time.replace(activity=activity, since=activity and ctx.stamp)
 

@@ -22,7 +22,7 @@ from trainingrun.sandbox.standin.kueue.kinds import (
     LOCAL_QUEUE,
     WORKLOAD,
     WORKLOAD_PRIORITY,
-    Kind,
+    KueueKind,
 )
 
 TRACES = ROOT / "tests" / "traces" / "kueue"
@@ -33,8 +33,8 @@ KINDS = {
     "qtf": TFJob.kind,
     "tj": TrainJob.kind,
 }
-RUNTIME = Kind(TrainJob.kind.api_version, "TrainingRuntime", "trainingruntimes")
-POD_PRIORITY = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+RUNTIME = KueueKind(TrainJob.kind.api_version, "TrainingRuntime", "trainingruntimes")
+POD_PRIORITY = KueueKind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 CLUSTER_WIDE = (CLUSTER_QUEUE, FLAVOR, WORKLOAD_PRIORITY, POD_PRIORITY)
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # Exits with the code in the signal JOB or JOB-ROLE. The role of an Indexed Job's pod is its index.
@@ -65,17 +65,17 @@ class Stage:
                 path = self.path(kind, self.ns.name if kind in CLUSTER_WIDE else "")
                 self.ns.request("DELETE", path, json={"propagationPolicy": "Background"})
 
-    def path(self, kind: Kind, name: str = "") -> str:
+    def path(self, kind: KueueKind, name: str = "") -> str:
         return kind.path("" if kind in CLUSTER_WIDE else self.ns.name, name)
 
-    def get(self, kind: Kind, name: str = "") -> Object:
+    def get(self, kind: KueueKind, name: str = "") -> Object:
         return self.ns.request("GET", self.path(kind, name)).json()
 
-    def create(self, kind: Kind, name: str, labels: Object | None = None, **body: object) -> None:
+    def create(self, kind: KueueKind, name: str, labels: Object | None = None, **body: object) -> None:
         body |= {"apiVersion": kind.api_version, "kind": kind.name}
         self.ns.request("POST", self.path(kind), json=body | {"metadata": {"name": name, "labels": labels}})
 
-    def patch(self, kind: Kind, name: str, **patch: object) -> None:
+    def patch(self, kind: KueueKind, name: str, **patch: object) -> None:
         headers = {"Content-Type": "application/merge-patch+json"}
         self.ns.request("PATCH", self.path(kind, name), json=patch, headers=headers)
 
@@ -97,7 +97,9 @@ class Stage:
         }
         return {"spec": {"restartPolicy": "Never", "containers": [main]} | given}
 
-    def submit(self, name: str, kind: Kind = BatchJob.kind, queue: str = "q", pods: int = 2, **pod) -> None:
+    def submit(
+        self, name: str, kind: KueueKind = BatchJob.kind, queue: str = "q", pods: int = 2, **pod
+    ) -> None:
         labels = ({QUEUE_LABEL: queue} if queue else {}) | pod.pop("labels", {})
         if kind == BatchJob.kind:
             spec = indexed(pods, self.pod(name, **pod)) | {"suspend": bool(queue)}

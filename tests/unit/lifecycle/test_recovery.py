@@ -315,3 +315,13 @@ def test_training_begins_when_the_script_opens_its_mlflow_run(opened, starting):
     world.wait(399)
     world.settle()
     assert accounts(world.finish()) == [0, starting, 400 - starting, 0, 0]
+
+
+def test_without_storage_a_failed_run_has_kept_nothing():
+    world = World(retry={"maxDisruptions": 1}).train()
+    world.wait(50)
+    evict(world)
+    assert "goodput" not in world.train().status
+    world.wait(9)
+    status = world.finish(1)
+    assert (accounts(status), status["goodput"]) == ([0, 0, 0, 60, 0], "0.00")

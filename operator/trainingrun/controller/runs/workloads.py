@@ -12,7 +12,7 @@ from trainingrun.lifecycle.observed.workload import LABEL_JOB_UID, Workload, wor
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _Seen:
     namespace: str
     version: int
     job_uid: str
@@ -25,7 +25,7 @@ class _Entry:
 @dataclass
 class Workloads:
     cache: Cache
-    _entries: dict[str, _Entry] = field(default_factory=dict)
+    _entries: dict[str, _Seen] = field(default_factory=dict)
     # By a job's UID, that of its newest Workload.
     _of_job: dict[str, str] = field(default_factory=dict)
 
@@ -40,7 +40,7 @@ class Workloads:
         job = metadata["ownerReferences"][0]
         workload = workload_from_json(body) if OUR_NAMES.search(job["name"]) else None
         owner = f"{job['kind']} {job['name']}"
-        self._entries[uid] = _Entry(metadata["namespace"], version, job["uid"], owner, workload)
+        self._entries[uid] = _Seen(metadata["namespace"], version, job["uid"], owner, workload)
         rival = self._entries.get(self._of_job.get(job["uid"], ""))
         if workload and (rival is None or rival.version <= version):
             self._of_job[job["uid"]] = uid
@@ -70,7 +70,7 @@ class Workloads:
             if entry.workload
         }
 
-    def _preemptor(self, victim: _Entry) -> str | None:
+    def _preemptor(self, victim: _Seen) -> str | None:
         """Another namespace's names are not the run's to show."""
         other = self._entries.get((victim.workload and victim.workload.preemptor_uid) or "")
         if other is None or other.namespace != victim.namespace:

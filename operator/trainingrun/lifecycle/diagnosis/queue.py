@@ -35,15 +35,15 @@ _FIXES = (
 )
 
 
-class Wait(NamedTuple):
+class Outlook(NamedTuple):
     message: str
     # Somebody has to act.
     stuck: bool = False
 
 
-def explain(ctx: ReconcileContext, job: Job) -> Wait:
+def explain(ctx: ReconcileContext, job: Job) -> Outlook:
     if not job.queue:
-        return Wait(
+        return Outlook(
             f"{job.kind} {job.name} is suspended, by a queue or by hand. It starts when it is resumed."
         )
     workload = ctx.observed.workloads.get(job.uid)
@@ -55,7 +55,7 @@ def explain(ctx: ReconcileContext, job: Job) -> Wait:
     verdict = f"Unless Kueue is only slow, {STUCK}" if unsure else STUCK.capitalize()
     outlook = f"{verdict} {fix}" if fix else "It starts when there is room." if cause else None
     sentences = (_taken_back(ctx), waiting, outlook, _earlier_obstacle(ctx))
-    return Wait(" ".join(filter(None, sentences)), stuck=bool(fix))
+    return Outlook(" ".join(filter(None, sentences)), stuck=bool(fix))
 
 
 def _cause(workload: Workload) -> tuple[str | None, str | None]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trainingrun.sandbox.kube import EventRecorder, Object, SandboxApiError, SandboxKube, core
 from trainingrun.sandbox.standin.replicas import API_VERSION, KINDS, LABEL, PYTORCH, KubeflowJob, WorkerInit
 from trainingrun.sandbox.standin.status import Event, JobStatus, pod_events
-from trainingrun.sandbox.standin.work_queue import WorkQueue
+from trainingrun.sandbox.standin.work_queue import RetryQueue
 
 # On a job or its namespace; the real controller has only flags for these.
 INIT_IMAGE_ANNOTATION = "standin.trainingrun.dev/init-image"
@@ -42,7 +42,7 @@ class StandIn:
         self._kube = kube
         self._init = init
         self._memories: dict[JobKey, _Memory] = {}
-        self._queue = WorkQueue(self.reconcile)
+        self._queue = RetryQueue(self.reconcile)
 
     async def run(self) -> None:
         def job_changed(job: Object, _gone: bool) -> None:

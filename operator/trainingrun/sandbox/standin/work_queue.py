@@ -14,7 +14,7 @@ Key = TypeVar("Key", bound=Hashable)
 log = logging.getLogger(__name__)
 
 
-class WorkQueue(Generic[Key]):
+class RetryQueue(Generic[Key]):
     def __init__(self, reconcile: Callable[[Key], Awaitable[None]]) -> None:
         self._reconcile = reconcile
         self._queue: asyncio.Queue[Key] = asyncio.Queue()

@@ -5,16 +5,16 @@ import copy
 from collections import defaultdict
 
 from trainingrun.sandbox.kube import Object, SandboxApiError, SandboxKube
-from trainingrun.sandbox.standin.kueue.kinds import Kind
+from trainingrun.sandbox.standin.kueue.kinds import KueueKind
 
 
-class Cache:
+class KueueCache:
     def __init__(self, kube: SandboxKube) -> None:
         self.kube = kube
         self.changed = asyncio.Event()
-        self._objects: defaultdict[Kind, dict[tuple[str, str], Object]] = defaultdict(dict)
+        self._objects: defaultdict[KueueKind, dict[tuple[str, str], Object]] = defaultdict(dict)
 
-    async def watch(self, kind: Kind, **query: str) -> None:
+    async def watch(self, kind: KueueKind, **query: str) -> None:
         def changed(item: Object, gone: bool) -> None:
             if gone:
                 self._drop(kind, item)
@@ -23,17 +23,17 @@ class Cache:
 
         await self.kube.watch(kind.path(), changed, **query)
 
-    def all(self, kind: Kind) -> list[Object]:
+    def all(self, kind: KueueKind) -> list[Object]:
         """The cache's own objects: copy one before changing it."""
         return list(self._objects[kind].values())
 
-    def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
+    def get(self, kind: KueueKind, namespace: str, name: str) -> Object | None:
         return self._objects[kind].get((namespace, name))
 
-    async def create(self, kind: Kind, item: Object) -> None:
+    async def create(self, kind: KueueKind, item: Object) -> None:
         self._keep(kind, await self.kube.call("POST", kind.path(item["metadata"]["namespace"]), item))
 
-    async def save(self, kind: Kind, item: Object, subresource: str = "") -> None:
+    async def save(self, kind: KueueKind, item: Object, subresource: str = "") -> None:
         """Replace the object, which fails if it has changed since it was read, and renew `item`."""
         path = f"{kind.path(*_key(item))}/{subresource}".rstrip("/")
         try:
@@ -46,13 +46,13 @@ class Cache:
             self._keep(kind, saved)
         item["metadata"] = copy.deepcopy(saved["metadata"])
 
-    def _keep(self, kind: Kind, item: Object) -> None:
+    def _keep(self, kind: KueueKind, item: Object) -> None:
         known = self._objects[kind].get(_key(item))
         if known is None or _version(known) < _version(item):
             self._objects[kind][_key(item)] = item | {"apiVersion": kind.api_version, "kind": kind.name}
             self.changed.set()
 
-    def _drop(self, kind: Kind, item: Object) -> None:
+    def _drop(self, kind: KueueKind, item: Object) -> None:
         known = self._objects[kind].get(_key(item))
         if known and known["metadata"]["uid"] == item["metadata"]["uid"]:
             del self._objects[kind][_key(item)]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from trainingrun.api.names import LABEL_QUEUE
 from trainingrun.sandbox.kube import Object, SandboxApiError, SandboxKube
 from trainingrun.sandbox.standin.kueue import webhook
-from trainingrun.sandbox.standin.kueue.cache import Cache
+from trainingrun.sandbox.standin.kueue.cache import KueueCache
 from trainingrun.sandbox.standin.kueue.eviction import evict_if_due, requeue_if_due
 from trainingrun.sandbox.standin.kueue.job_reconciler import JobReconciler, remove_finalizer
 from trainingrun.sandbox.standin.kueue.jobs import JOB_TYPES, is_part_of_a_job_set
@@ -23,7 +23,7 @@ from trainingrun.sandbox.standin.kueue.queues import (
     why_inadmissible,
 )
 from trainingrun.sandbox.standin.kueue.scheduler import queue_status, schedule
-from trainingrun.sandbox.standin.kueue.workload import JOB_UID_LABEL, Workload
+from trainingrun.sandbox.standin.kueue.workload import JOB_UID_LABEL, WorkloadRecord
 
 TICK_SECONDS = 0.5  # for timeouts, and for trying again after an error
 PAUSE_SECONDS = 0.02  # lets a burst of changes share one pass
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 async def run(kube: SandboxKube) -> None:
-    cache = Cache(kube)
+    cache = KueueCache(kube)
     await asyncio.gather(
         *(cache.watch(kind) for kind in (WORKLOAD, LOCAL_QUEUE, CLUSTER_QUEUE, FLAVOR)),
         *(cache.watch(job_type.kind, labelSelector=LABEL_QUEUE) for job_type in JOB_TYPES),
@@ -42,7 +42,7 @@ async def run(kube: SandboxKube) -> None:
 
 
 class _Controller:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: KueueCache) -> None:
         self._cache = cache
         self._reconciled: dict[str, tuple[str, list[str]]] = {}
         self._errors: dict[str, str] = {}
@@ -95,7 +95,7 @@ class _Controller:
                 with self._logging_errors(orphan):
                     await remove_finalizer(cache, orphan)
 
-    async def _reconcile_workload(self, workload: Workload) -> None:
+    async def _reconcile_workload(self, workload: WorkloadRecord) -> None:
         if workload.active and workload.has("DeactivationTarget"):
             await self._cache.save(WORKLOAD, workload.body | {"spec": workload.spec | {"active": False}})
             return
@@ -108,8 +108,8 @@ class _Controller:
             await self._cache.save(WORKLOAD, workload.body, "status")
 
     async def _schedule(self) -> None:
-        admitted: defaultdict[str, list[Workload]] = defaultdict(list)
-        admissible: defaultdict[str, list[Workload]] = defaultdict(list)
+        admitted: defaultdict[str, list[WorkloadRecord]] = defaultdict(list)
+        admissible: defaultdict[str, list[WorkloadRecord]] = defaultdict(list)
         pending: Counter[str] = Counter()
         for workload in self._unfinished():
             with self._logging_errors(workload.body):
@@ -137,8 +137,8 @@ class _Controller:
         if (status := {"conditions": [active_condition(queue, active)]}) != queue.get("status"):
             await self._cache.save(LOCAL_QUEUE, queue | {"status": status}, "status")
 
-    def _unfinished(self) -> list[Workload]:
-        workloads = (Workload(each) for each in self._cache.all(WORKLOAD) if "spec" in each)
+    def _unfinished(self) -> list[WorkloadRecord]:
+        workloads = (WorkloadRecord(each) for each in self._cache.all(WORKLOAD) if "spec" in each)
         return [workload for workload in workloads if not workload.has("Finished")]
 
 

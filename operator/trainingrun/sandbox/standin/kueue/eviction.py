@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from trainingrun.sandbox.kube import Object
 from trainingrun.sandbox.standin.kueue.queues import Route, stop_policy
-from trainingrun.sandbox.standin.kueue.workload import Workload
+from trainingrun.sandbox.standin.kueue.workload import WorkloadRecord
 
 # On a ClusterQueue. Kueue takes both from `waitForPodsReady` in its configuration file.
 TIMEOUT_ANNOTATION = "standin.trainingrun.dev/pods-ready-timeout"
@@ -13,7 +13,7 @@ DEFAULT_TIMEOUT = 1800
 FIRST_BACKOFF = 2
 
 
-def evict_if_due(workload: Workload, queues: Route, now: float) -> None:
+def evict_if_due(workload: WorkloadRecord, queues: Route, now: float) -> None:
     if not workload.active:
         workload.status.pop("requeueState", None)
         if not workload.has("Evicted"):
@@ -26,7 +26,7 @@ def evict_if_due(workload: Workload, queues: Route, now: float) -> None:
         _evict_if_not_ready(workload, queues, now)
 
 
-def requeue_if_due(workload: Workload, queues: Route, now: float) -> None:
+def requeue_if_due(workload: WorkloadRecord, queues: Route, now: float) -> None:
     requeued = workload.condition("Requeued")
     if not workload.active or requeued.get("status") != "False":
         return
@@ -44,7 +44,7 @@ def requeue_if_due(workload: Workload, queues: Route, now: float) -> None:
             )
 
 
-def _evict_deactivated(workload: Workload) -> None:
+def _evict_deactivated(workload: WorkloadRecord) -> None:
     message = "The workload is deactivated"
     if target := workload.condition("DeactivationTarget"):
         workload.status["conditions"].remove(target)
@@ -52,7 +52,7 @@ def _evict_deactivated(workload: Workload) -> None:
     workload.evict("Deactivated", message, target.get("reason", ""))
 
 
-def _evict_if_not_ready(workload: Workload, queues: Route, now: float) -> None:
+def _evict_if_not_ready(workload: WorkloadRecord, queues: Route, now: float) -> None:
     if workload.has("PodsReady") or not queues.cluster:
         return
     settings = queues.cluster.body["metadata"].get("annotations", {})

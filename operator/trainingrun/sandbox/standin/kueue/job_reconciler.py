@@ -4,17 +4,17 @@ import copy
 
 from trainingrun.api.names import LABEL_QUEUE
 from trainingrun.sandbox.kube import EventRecorder, Object
-from trainingrun.sandbox.standin.kueue.cache import Cache
-from trainingrun.sandbox.standin.kueue.jobs import BatchJob, Job
-from trainingrun.sandbox.standin.kueue.kinds import FLAVOR, GROUP, WORKLOAD, WORKLOAD_PRIORITY, Kind
-from trainingrun.sandbox.standin.kueue.workload import FINALIZER, JOB_UID_LABEL, Workload
+from trainingrun.sandbox.standin.kueue.cache import KueueCache
+from trainingrun.sandbox.standin.kueue.jobs import BatchJob, QueuedJob
+from trainingrun.sandbox.standin.kueue.kinds import FLAVOR, GROUP, WORKLOAD, WORKLOAD_PRIORITY, KueueKind
+from trainingrun.sandbox.standin.kueue.workload import FINALIZER, JOB_UID_LABEL, WorkloadRecord
 
 PRIORITY_LABEL = f"{GROUP}/priority-class"
-POD_PRIORITY = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+POD_PRIORITY = KueueKind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 
 
 class JobReconciler:
-    def __init__(self, cache: Cache, job: Job) -> None:
+    def __init__(self, cache: KueueCache, job: QueuedJob) -> None:
         self._cache = cache
         self._job = job
 
@@ -28,7 +28,7 @@ class JobReconciler:
             if not end and not await cache.kube.find(WORKLOAD.path(job.namespace, job.workload_name)):
                 await self._create_workload()
             return
-        workload = Workload(cached)
+        workload = WorkloadRecord(cached)
         if workload.has("Finished"):
             await remove_finalizer(cache, cached)
         elif end:
@@ -42,7 +42,7 @@ class JobReconciler:
         if workload.changed:
             await cache.save(WORKLOAD, workload.body, "status")
 
-    async def _follow(self, workload: Workload) -> None:
+    async def _follow(self, workload: WorkloadRecord) -> None:
         job = self._job
         if ended := job.reclaimable():
             workload.status["reclaimablePods"] = [{"name": name, "count": n} for name, n in ended.items()]
@@ -94,7 +94,7 @@ class JobReconciler:
         reference = {"group": kind.group, "kind": kind.name, "name": name}
         return {"priority": found["value"], "priorityClassRef": reference}
 
-    async def _start(self, workload: Workload) -> None:
+    async def _start(self, workload: WorkloadRecord) -> None:
         additions = {}
         for assignment in workload.status["admission"]["podSetAssignments"]:
             selector: dict[str, str] = {}
@@ -114,7 +114,7 @@ class JobReconciler:
         await self._cache.save(self._job.kind, self._job.body)
         await self._record("Started", f"Admitted by clusterQueue {workload.cluster_queue}")
 
-    async def _stop(self, workload: Workload, message: str) -> bool:
+    async def _stop(self, workload: WorkloadRecord, message: str) -> bool:
         """Whether the job has stopped. Its pods may still be terminating."""
         job = self._job
         if not job.suspended:
@@ -141,11 +141,11 @@ class JobReconciler:
         await recorder.record("Normal", reason, message)
 
 
-async def remove_finalizer(cache: Cache, workload: Object) -> None:
+async def remove_finalizer(cache: KueueCache, workload: Object) -> None:
     if FINALIZER in (finalizers := workload["metadata"].get("finalizers", [])):
         others = [name for name in finalizers if name != FINALIZER]
         await cache.save(WORKLOAD, workload | {"metadata": workload["metadata"] | {"finalizers": others}})
 
 
-def _templates(workload: Workload) -> dict[str, Object]:
+def _templates(workload: WorkloadRecord) -> dict[str, Object]:
     return {pod_set["name"]: pod_set["template"] for pod_set in workload.spec["podSets"]}

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from trainingrun.sandbox.kube import Object, SandboxKube
-from trainingrun.sandbox.standin.kueue.kinds import GROUP, Kind
+from trainingrun.sandbox.standin.kueue.kinds import GROUP, KueueKind
 
 PATCH_MANAGER = f"{GROUP}/manager"
 
 
-class Job(ABC):
-    kind: ClassVar[Kind]
+class QueuedJob(ABC):
+    kind: ClassVar[KueueKind]
 
     def __init__(self, cached: Object) -> None:
         self.body = copy.deepcopy(cached)
@@ -70,8 +70,8 @@ class Job(ABC):
         return {}
 
 
-class BatchJob(Job):
-    kind = Kind("batch/v1", "Job", "jobs")
+class BatchJob(QueuedJob):
+    kind = KueueKind("batch/v1", "Job", "jobs")
 
     def pod_sets(self) -> dict[str, tuple[int, Object]]:
         return {"main": (_pods_at_once(self.spec), self.spec["template"])}
@@ -94,7 +94,7 @@ class BatchJob(Job):
         return {"main": spare} if pods > 1 and spare > 0 else {}
 
 
-class KubeflowJob(Job):
+class ReplicaJob(QueuedJob):
     roles_field: ClassVar[str]
 
     @property
@@ -116,24 +116,24 @@ class KubeflowJob(Job):
         return self.condition("Running") is not None
 
 
-class PyTorchJob(KubeflowJob):
-    kind = Kind("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
+class PyTorchJob(ReplicaJob):
+    kind = KueueKind("kubeflow.org/v1", "PyTorchJob", "pytorchjobs")
     roles_field = "pytorchReplicaSpecs"
 
 
-class TFJob(KubeflowJob):
-    kind = Kind("kubeflow.org/v1", "TFJob", "tfjobs")
+class TFJob(ReplicaJob):
+    kind = KueueKind("kubeflow.org/v1", "TFJob", "tfjobs")
     roles_field = "tfReplicaSpecs"
 
 
-class TrainJob(Job):
-    kind = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
+class TrainJob(QueuedJob):
+    kind = KueueKind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
 
     async def load(self, kube: SandboxKube) -> None:
         """Raises without the runtime. Kueue too is then stuck, and keeps the quota of a job that has ended."""
         reference = self.spec["runtimeRef"]
         name = reference.get("kind", "ClusterTrainingRuntime")
-        kind = Kind(self.kind.api_version, name, f"{name.lower()}s")
+        kind = KueueKind(self.kind.api_version, name, f"{name.lower()}s")
         namespace = self.namespace if name == "TrainingRuntime" else ""
         runtime = await kube.call("GET", kind.path(namespace, reference["name"]))
         self._jobs = {job["name"]: job for job in runtime["spec"]["template"]["spec"]["replicatedJobs"]}
@@ -168,7 +168,7 @@ class TrainJob(Job):
         return {entry["name"]: entry.get(state, 0) for entry in self.status.get("jobsStatus", [])}
 
 
-JOB_TYPES: tuple[type[Job], ...] = (BatchJob, PyTorchJob, TFJob, TrainJob)
+JOB_TYPES: tuple[type[QueuedJob], ...] = (BatchJob, PyTorchJob, TFJob, TrainJob)
 
 
 def is_part_of_a_job_set(job: Object) -> bool:

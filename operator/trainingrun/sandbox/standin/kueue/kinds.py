@@ -9,7 +9,7 @@ GROUP = "kueue.x-k8s.io"
 VERSION = "v1beta2"
 
 
-class Kind(NamedTuple):
+class KueueKind(NamedTuple):
     api_version: str
     name: str
     plural: str
@@ -23,18 +23,18 @@ class Kind(NamedTuple):
         return f"/apis/{self.api_version}{scope}/{self.plural}/{name}".rstrip("/")
 
 
-WORKLOAD = Kind(f"{GROUP}/{VERSION}", "Workload", "workloads")
-LOCAL_QUEUE = Kind(f"{GROUP}/{VERSION}", "LocalQueue", "localqueues")
-CLUSTER_QUEUE = Kind(f"{GROUP}/{VERSION}", "ClusterQueue", "clusterqueues")
-FLAVOR = Kind(f"{GROUP}/{VERSION}", "ResourceFlavor", "resourceflavors")
-WORKLOAD_PRIORITY = Kind(f"{GROUP}/{VERSION}", "WorkloadPriorityClass", "workloadpriorityclasses")
+WORKLOAD = KueueKind(f"{GROUP}/{VERSION}", "Workload", "workloads")
+LOCAL_QUEUE = KueueKind(f"{GROUP}/{VERSION}", "LocalQueue", "localqueues")
+CLUSTER_QUEUE = KueueKind(f"{GROUP}/{VERSION}", "ClusterQueue", "clusterqueues")
+FLAVOR = KueueKind(f"{GROUP}/{VERSION}", "ResourceFlavor", "resourceflavors")
+WORKLOAD_PRIORITY = KueueKind(f"{GROUP}/{VERSION}", "WorkloadPriorityClass", "workloadpriorityclasses")
 
 
 def crds() -> list[Object]:
     return [_minimal(kind) for kind in (WORKLOAD, LOCAL_QUEUE, CLUSTER_QUEUE, FLAVOR, WORKLOAD_PRIORITY)]
 
 
-def _minimal(kind: Kind) -> Object:
+def _minimal(kind: KueueKind) -> Object:
     scope = "Namespaced" if kind in (WORKLOAD, LOCAL_QUEUE) else "Cluster"
     crd = minimal_crd(kind.api_version, kind.name, open_object(), scope)
     crd["metadata"]["name"] = f"{kind.plural}.{GROUP}"

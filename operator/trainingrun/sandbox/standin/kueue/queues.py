@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from trainingrun.sandbox.kube import Object, now
-from trainingrun.sandbox.standin.kueue.cache import Cache
+from trainingrun.sandbox.standin.kueue.cache import KueueCache
 from trainingrun.sandbox.standin.kueue.kinds import CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE
 from trainingrun.sandbox.standin.kueue.resources import Amounts, amount
-from trainingrun.sandbox.standin.kueue.workload import Workload
+from trainingrun.sandbox.standin.kueue.workload import WorkloadRecord
 
 
 class ClusterQueue:
     """Of each resource group, only the first flavor is used."""
 
-    def __init__(self, cache: Cache, body: Object) -> None:
+    def __init__(self, cache: KueueCache, body: Object) -> None:
         self.body = body
         self.name: str = body["metadata"]["name"]
         self.spec: Object = body.get("spec", {})
@@ -31,7 +31,7 @@ class Route(NamedTuple):
     cluster: ClusterQueue | None
 
 
-def route(cache: Cache, workload: Workload) -> Route:
+def route(cache: KueueCache, workload: WorkloadRecord) -> Route:
     local = cache.get(LOCAL_QUEUE, workload.namespace, workload.spec.get("queueName", ""))
     name = workload.cluster_queue or (local["spec"]["clusterQueue"] if local else "")
     cluster = cache.get(CLUSTER_QUEUE, "", name)
@@ -57,7 +57,7 @@ def active_condition(queue: Object, active: bool) -> Object:
     }
 
 
-def why_inadmissible(workload: Workload, queues: Route) -> str | None:
+def why_inadmissible(workload: WorkloadRecord, queues: Route) -> str | None:
     name = workload.spec.get("queueName", "")
     if not queues.local:
         return f"LocalQueue {name} doesn't exist"

@@ -3,10 +3,10 @@
 from trainingrun.sandbox.kube import Object
 from trainingrun.sandbox.standin.kueue.queues import ClusterQueue, active_condition
 from trainingrun.sandbox.standin.kueue.resources import Amounts, printed
-from trainingrun.sandbox.standin.kueue.workload import JOB_UID_LABEL, Workload
+from trainingrun.sandbox.standin.kueue.workload import JOB_UID_LABEL, WorkloadRecord
 
 
-def schedule(queue: ClusterQueue, admitted: list[Workload], pending: list[Workload]) -> None:
+def schedule(queue: ClusterQueue, admitted: list[WorkloadRecord], pending: list[WorkloadRecord]) -> None:
     """Go down the queue as far as the first Workload that is admitted, or that preempts others."""
     used = usage(admitted)
     for workload in sorted(pending, key=_place_in_queue):
@@ -23,11 +23,11 @@ def schedule(queue: ClusterQueue, admitted: list[Workload], pending: list[Worklo
             return
 
 
-def usage(workloads: list[Workload]) -> Amounts:
+def usage(workloads: list[WorkloadRecord]) -> Amounts:
     return sum((workload.total() for workload in workloads), Amounts())
 
 
-def queue_status(queue: ClusterQueue, admitted: list[Workload], pending: int) -> Object:
+def queue_status(queue: ClusterQueue, admitted: list[WorkloadRecord], pending: int) -> Object:
     used = usage(admitted)
     flavors: dict[str, list[Object]] = {}
     for resource, flavor in sorted(queue.flavors.items()):
@@ -44,7 +44,7 @@ def queue_status(queue: ClusterQueue, admitted: list[Workload], pending: int) ->
     }
 
 
-def _place_in_queue(workload: Workload) -> tuple[int, str, str]:
+def _place_in_queue(workload: WorkloadRecord) -> tuple[int, str, str]:
     """A preempted Workload keeps its place. One whose pods were not ready in time goes to the back."""
     evicted = workload.condition("Evicted")
     timed_out = evicted.get("reason") == "PodsReadyTimeout"
@@ -52,7 +52,7 @@ def _place_in_queue(workload: Workload) -> tuple[int, str, str]:
     return -workload.priority, since, workload.uid
 
 
-def _obstacle(queue: ClusterQueue, workload: Workload, used: Amounts) -> str:
+def _obstacle(queue: ClusterQueue, workload: WorkloadRecord, used: Amounts) -> str:
     if "namespaceSelector" not in queue.spec:
         return "workload namespace doesn't match ClusterQueue selector"
     sentences, earlier = [], Amounts()
@@ -85,12 +85,14 @@ def _beyond_quota(queue: ClusterQueue, asked: Amounts, earlier: Amounts) -> list
     ]
 
 
-def _victims(queue: ClusterQueue, workload: Workload, admitted: list[Workload]) -> list[Workload]:
+def _victims(
+    queue: ClusterQueue, workload: WorkloadRecord, admitted: list[WorkloadRecord]
+) -> list[WorkloadRecord]:
     """Enough Workloads of lower priority to make room, the lowest and the latest first; or else none."""
     if queue.spec.get("preemption", {}).get("withinClusterQueue", "Never") == "Never":
         return []
 
-    def fits_without(victims: list[Workload]) -> bool:
+    def fits_without(victims: list[WorkloadRecord]) -> bool:
         return not _obstacle(queue, workload, usage([each for each in admitted if each not in victims]))
 
     victims = [each for each in admitted if each.priority < workload.priority]
@@ -103,7 +105,7 @@ def _victims(queue: ClusterQueue, workload: Workload, admitted: list[Workload]) 
     return victims
 
 
-def _preempt(queue: ClusterQueue, victim: Workload, preemptor: Workload) -> None:
+def _preempt(queue: ClusterQueue, victim: WorkloadRecord, preemptor: WorkloadRecord) -> None:
     job_uid = preemptor.body["metadata"].get("labels", {}).get(JOB_UID_LABEL, "UNKNOWN")
     message = (
         f"Preempted to accommodate a workload (UID: {preemptor.uid}, JobUID: {job_uid}) due to "
@@ -113,7 +115,7 @@ def _preempt(queue: ClusterQueue, victim: Workload, preemptor: Workload) -> None
     victim.set("Preempted", True, "InClusterQueue", message)
 
 
-def _assignments(queue: ClusterQueue, workload: Workload) -> list[Object]:
+def _assignments(queue: ClusterQueue, workload: WorkloadRecord) -> list[Object]:
     return [
         {
             "name": name,

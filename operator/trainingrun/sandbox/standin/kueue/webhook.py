@@ -11,11 +11,11 @@ from trainingrun.sandbox.credentials import loopback_server_tls
 from trainingrun.sandbox.kube import Object, SandboxKube
 from trainingrun.sandbox.ports import LOOPBACK, Port
 from trainingrun.sandbox.standin.kueue.jobs import JOB_TYPES, is_part_of_a_job_set
-from trainingrun.sandbox.standin.kueue.kinds import GROUP, LOCAL_QUEUE, Kind
+from trainingrun.sandbox.standin.kueue.kinds import GROUP, LOCAL_QUEUE, KueueKind
 
 NAME = "kueue.standin.trainingrun.dev"
 DEFAULT_QUEUE = "default"
-_WEBHOOKS = Kind(
+_WEBHOOKS = KueueKind(
     "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 )
 

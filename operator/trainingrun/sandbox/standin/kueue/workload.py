@@ -11,7 +11,7 @@ JOB_UID_LABEL = f"{GROUP}/job-uid"
 FINALIZER = f"{GROUP}/resource-in-use"
 
 
-class Workload:
+class WorkloadRecord:
     """Reads the cached object, and changes a copy of its status."""
 
     def __init__(self, cached: Object) -> None:

@@ -10,23 +10,23 @@ from trainingrun.sandbox.standin.trainer.objects import (
     suspended,
     true_condition,
 )
-from trainingrun.sandbox.standin.trainer.reconciler import Reconciler
+from trainingrun.sandbox.standin.trainer.reconciler import StandInReconciler
 from trainingrun.sandbox.standin.trainer.templates import LABEL, jobs_for, resumed, service_for, subdomain
 
 
-class Condition(NamedTuple):
+class JobSetCondition(NamedTuple):
     kind: str
     value: bool
     reason: str
     message: str
 
 
-SUSPENDED = Condition("Suspended", True, "SuspendedJobs", "jobset is suspended")
-RESUMED = Condition("Suspended", False, "ResumeJobs", "jobset is resumed")
-COMPLETED = Condition("Completed", True, "AllJobsCompleted", "jobset completed successfully")
+SUSPENDED = JobSetCondition("Suspended", True, "SuspendedJobs", "jobset is suspended")
+RESUMED = JobSetCondition("Suspended", False, "ResumeJobs", "jobset is resumed")
+COMPLETED = JobSetCondition("Completed", True, "AllJobsCompleted", "jobset completed successfully")
 
 
-class JobSetController(Reconciler):
+class JobSetController(StandInReconciler):
     api_version = JOBSET_API
     kind = "JobSet"
     children: ClassVar = {"/apis/batch/v1/jobs": f"{LABEL}jobset-name", "/api/v1/services": ""}
@@ -125,7 +125,7 @@ def _counts(name: str, jobs: list[Object]) -> Object:
     }
 
 
-def _outcome(jobset: Object, jobs: list[Object]) -> Condition | None:
+def _outcome(jobset: Object, jobs: list[Object]) -> JobSetCondition | None:
     failures = [
         (failed["lastTransitionTime"], job["metadata"]["name"])
         for job in jobs
@@ -133,7 +133,7 @@ def _outcome(jobset: Object, jobs: list[Object]) -> Condition | None:
     ]
     if failures:
         message = f"jobset failed due to one or more job failures (first failed job: {min(failures)[1]})"
-        return Condition("Failed", True, "FailedJobs", message)
+        return JobSetCondition("Failed", True, "FailedJobs", message)
     policy = jobset["spec"].get("successPolicy", {})
     replicas = {each["name"]: each["replicas"] for each in jobset["spec"]["replicatedJobs"]}
     targets = policy.get("targetReplicatedJobs") or list(replicas)

@@ -9,12 +9,12 @@ from typing import ClassVar
 
 from trainingrun.sandbox.kube import Object, SandboxApiError, SandboxKube, core
 from trainingrun.sandbox.standin.trainer.objects import Key
-from trainingrun.sandbox.standin.work_queue import WorkQueue
+from trainingrun.sandbox.standin.work_queue import RetryQueue
 
 _MAX_MESSAGE = 1024
 
 
-class Reconciler(ABC):
+class StandInReconciler(ABC):
     """Calls `reconcile` for an object when it or one of its children changes."""
 
     api_version: ClassVar[str]
@@ -24,7 +24,7 @@ class Reconciler(ABC):
 
     def __init__(self, kube: SandboxKube) -> None:
         self._kube = kube
-        self._queue = WorkQueue(self._pass)
+        self._queue = RetryQueue(self._pass)
         self._recorded: dict[str, set[tuple[str, str]]] = {}
 
     @abstractmethod

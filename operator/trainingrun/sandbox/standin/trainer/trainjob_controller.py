@@ -15,13 +15,13 @@ from trainingrun.sandbox.standin.trainer.objects import (
     suspended,
     true_condition,
 )
-from trainingrun.sandbox.standin.trainer.reconciler import Reconciler
+from trainingrun.sandbox.standin.trainer.reconciler import StandInReconciler
 from trainingrun.sandbox.standin.trainer.templates import jobset_for, name_refusal
 
 _APPLY = "application/apply-patch+yaml"
 
 
-class TrainJobController(Reconciler):
+class TrainJobController(StandInReconciler):
     api_version = TRAINER_API
     kind = "TrainJob"
     children: ClassVar = {f"/apis/{JOBSET_API}/jobsets": ""}
