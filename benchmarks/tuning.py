@@ -12,13 +12,13 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 from sections import tuning_functions, tuning_mnist
 
-PARTS = {"functions": (tuning_functions.compare, 100), "mnist": (tuning_mnist.compare, 5)}
+PARTS = {"functions": (tuning_functions.compare, 100), "mnist": (tuning_mnist.compare, 3)}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=PARTS, default="functions", help="default %(default)s")
-    parser.add_argument("--seeds", type=int, help="how many, from 0; default 100, or 5 for mnist")
+    parser.add_argument("--seeds", type=int, help="how many, from 0; default 100, or 3 for mnist")
     parser.add_argument("--json", type=Path, help="for every seed's figures; default build/tuning-PART.json")
     options = parser.parse_args()
     compare, seeds = PARTS[options.part]

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import Cluster, Namespace
+from harness import Cluster, Namespace, eventually
 from harness.cluster import start_sandbox, stop_sandbox
 
 TRIALS, EPOCHS, PARALLELISM = 24, 27, 3
-# An epoch is made to last as long as a poll of MLflow. A trial trains on while the operator stops it.
-EPOCH_SECONDS = 1
-_SWEEPS_AT_ONCE = 2
+# A trial trains on while the operator stops it, so its epochs are made to last this long. One that is never
+# stopped gives the same result at any pace.
+EPOCH_SECONDS, POLL_INTERVAL = 4, "2s"
+_SWEEPS_AT_ONCE = 6
 _PATIENCE = 3600
 _SCRIPT = Path(__file__).resolve().parents[1] / "rig" / "mnist_trial.py"
 _SPACE = [
@@ -36,7 +37,7 @@ def _sandbox() -> Iterator[Cluster]:
         yield Cluster(Path(given))
         return
     with tempfile.TemporaryDirectory(prefix="tuning-") as folder:
-        cluster = start_sandbox(Path(folder, "sandbox"))
+        cluster = start_sandbox(Path(folder, "sandbox"), POLL_INTERVAL=POLL_INTERVAL)
         try:
             yield cluster
         finally:
@@ -46,14 +47,16 @@ def _sandbox() -> Iterator[Cluster]:
 def _one_sweep(ns: Namespace, search: str, seed: int) -> dict[str, object]:
     name = f"{search}-{seed}"
     sweep = {"parameters": _SPACE, "objective": {"metric": "accuracy"}, "seed": seed} | _SEARCHES[search]
+    pace = EPOCH_SECONDS if "earlyStopping" in sweep else 0
     run = ns.python(
         _SCRIPT.read_text(),
         name,
-        parameters={"epochs": EPOCHS, "epoch_seconds": EPOCH_SECONDS, "seed": seed, "sweep": name},
+        parameters={"epochs": EPOCHS, "epoch_seconds": pace, "seed": seed, "sweep": name},
         sweep=sweep | {"maxTrials": TRIALS, "parallelism": PARALLELISM, "maxFailedTrials": 0},
         env=[{"name": "OPENBLAS_NUM_THREADS", "value": "1"}],
     )
-    status = run.wait("Succeeded", timeout=_PATIENCE)["sweep"]
+    eventually(lambda: "completionTime" in run.status, f"{name} to end", timeout=_PATIENCE, interval=5)
+    status = run.wait("Succeeded")["sweep"]
     updates = [int(line) for line in (ns.signals / f"{name}.epochs").read_text().split()]
     result = {
         "accuracy": float(status["best"]["value"]),
@@ -68,6 +71,7 @@ def _one_sweep(ns: Namespace, search: str, seed: int) -> dict[str, object]:
 
 def compare(seeds: range) -> tuple[bool, object]:
     with _sandbox() as cluster, contextlib.closing(Namespace(cluster, "tuning")) as ns:
+        ns.recorders.pop("pods").stop()
         cases = [(search, seed) for seed in seeds for search in _SEARCHES]
         with ThreadPoolExecutor(_SWEEPS_AT_ONCE) as pool:
             results = dict(zip(cases, pool.map(lambda case: _one_sweep(ns, *case), cases), strict=True))

@@ -4,6 +4,7 @@ One search in each poll shows which of the running trials have moved on. Only th
 that of a trial which has ended is read once.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ class SweepCurves:
     objective: Objective
     # With each curve, how far the trial had come when it was read.
     _known: dict[str, tuple[object, Curve | None]] = field(default_factory=dict)
+    # A request for other trials may come while a slow server still answers the last.
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def read(
         self, rest: Rest, cluster: str, running: Sequence[str], ended: Sequence[str]

@@ -141,7 +141,8 @@ class Tracker:
         self, server: Server, sweep: SweepCurves, running: Sequence[str], ended: Sequence[str]
     ) -> Mapping[str, Curve] | ExternalError:
         try:
-            return await sweep.read(self._rest(server), self._cluster, running, ended)
+            async with sweep.turn:
+                return await sweep.read(self._rest(server), self._cluster, running, ended)
         except MlflowError as error:
             return error.problem
 

@@ -66,13 +66,12 @@ def suggest(sweep: Sweep, status: SweepStatus, count: int) -> tuple[int, ...]:
 def _trial(
     places: dict[str, float], distributions: dict[str, BaseDistribution], letter: str, score: float | None
 ) -> FrozenTrial:
-    """TPE ranks pruned trials below complete ones, and those with no value last. It would ignore failed ones,
-    and so keep proposing values that run out of memory or diverge."""
-    if letter == SUCCEEDED and score is not None:
+    """A stopped trial counts with the value that it had reached, which may beat that of one which finished.
+
+    One with no value is pruned, which TPE ranks last. It would ignore a failed one, and so keep proposing
+    values that run out of memory or diverge.
+    """
+    if letter in (SUCCEEDED, STOPPED) and score is not None:
         return optuna.create_trial(params=places, distributions=distributions, value=score)
-    return optuna.create_trial(
-        params=places,
-        distributions=distributions,
-        state=TrialState.PRUNED if letter in (SUCCEEDED, FAILED, STOPPED) else TrialState.RUNNING,
-        intermediate_values={0: score} if letter == STOPPED and score is not None else {},
-    )
+    state = TrialState.PRUNED if letter in (SUCCEEDED, FAILED, STOPPED) else TrialState.RUNNING
+    return optuna.create_trial(params=places, distributions=distributions, state=state)
