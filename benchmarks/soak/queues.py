@@ -6,7 +6,7 @@ from trainingrun.sandbox.standin.kueue.kinds import (
     FLAVOR,
     LOCAL_QUEUE,
     WORKLOAD_PRIORITY,
-    Kind,
+    KueueKind,
 )
 
 # Namespaces: one with Kueue's queues, and one with a plain ResourceQuota.
@@ -47,6 +47,8 @@ def claim_on_quota(workload: Object) -> str | None:
     return "holds" if "QuotaReserved" in true else "waits for" if workload["spec"]["active"] else None
 
 
-async def _create(kube: SandboxKube, kind: Kind, name: str, namespace: str = "", **fields: object) -> None:
+async def _create(
+    kube: SandboxKube, kind: KueueKind, name: str, namespace: str = "", **fields: object
+) -> None:
     body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}}
     await kube.call("POST", kind.path(namespace), body | fields)
