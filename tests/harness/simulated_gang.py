@@ -95,12 +95,17 @@ class SimulatedPod:
         self.due = gang.now
         self.ending: Ending | None = None
         self.lost = self.uploading = False
+        self._told_at: float | None = None
 
     def has_ended(self) -> bool:
         return self.ending is not None
 
     def stopped_at(self) -> float | None:
-        return self.ending.stopped_at if self.ending else None
+        return self.ending.stopped_at if self.ending else self._told_at
+
+    def tell_to_stop(self) -> None:
+        """Its script goes on."""
+        self._told_at = self.clock()
 
     def ask_to_open_files(self) -> None:
         raise AssertionError("every file is readable")

@@ -17,8 +17,10 @@ pass_on() {
 trun_child= trun_stopping= trun_kept=
 trap 'true >"$trun_state/stopping"; trun_stopping=1; pass_on TERM' TERM INT
 for trun_signal in HUP USR1 USR2; do trap "pass_on $trun_signal" "$trun_signal"; done
+trap 'pass_on KILL' ALRM
 
-(trap '' HUP USR1 USR2; while read -r _; do open_up; done <>"$trun_state/requests") >/dev/null 2>&1 &
+serve() { if [ "$1" = kill ]; then kill -s ALRM "$$"; else open_up; fi; }
+(trap '' HUP USR1 USR2; while read -r trun_request; do serve "$trun_request"; done <>"$trun_state/requests") >/dev/null 2>&1 &
 trun_opener=$!
 
 # The output also goes to a file, from which the sidecar stores it. Both streams share a pipe, to keep their order.

@@ -78,10 +78,16 @@ class Trainer:
 
     def ask_to_open_files(self) -> None:
         """The supervisor runs as the trainer's user, and so can make its files readable."""
+        self._request(b"\n")
+
+    def kill(self) -> None:
+        self._request(b"kill\n")
+
+    def _request(self, line: bytes) -> None:
         with contextlib.suppress(OSError):
             descriptor = os.open(self._state / _REQUESTS_FILE, os.O_WRONLY | os.O_NONBLOCK)
             try:
-                os.write(descriptor, b"\n")
+                os.write(descriptor, line)
             finally:
                 os.close(descriptor)
 

@@ -5,6 +5,7 @@ import json
 import shutil
 import struct
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -480,3 +481,54 @@ def test_one_interrupted_save_is_nothing_to_complain_of(gang):
 def test_a_shared_folders_output_keeps_what_is_meant_as_the_model(tmp_path, held, output):
     left_out = checkpoints_among({name: tmp_path / name for name in held}, tmp_path, None)
     assert [name for name in held if name not in left_out] == output
+
+
+def sharded(pods, pause=0):
+    """One save in place, whose last rank may be late."""
+    return [
+        *((rank, f"rank{rank}.pt") for rank in range(pods - 1)),
+        (pods - 1, pause),
+        (pods - 1, f"rank{pods - 1}.pt"),
+    ]
+
+
+@pytest.mark.parametrize("says_its_size", [True, False])
+def test_fewer_pods_do_not_wait_for_the_shards_of_those_that_are_gone(gang, says_its_size):
+    gang.start(saving(*[sharded(4)] * 3), pods=4)
+    after_a_stop(gang, 30)
+    if not says_its_size:
+        gang.catalog.write(replace(gang.restored()[0].index, pods=None))
+    gang.start(saving(sharded(2)), pods=2)
+    assert after_a_stop(gang, 15)[1] == of_save(1, "rank0.pt", "rank1.pt") | of_save(
+        3, "rank2.pt", "rank3.pt"
+    )
+
+
+def test_more_pods_do_not_take_the_old_ones_shards_for_a_whole_save(gang):
+    gang.start(saving(*[sharded(2)] * 3), pods=2)
+    after_a_stop(gang, 30)
+    gang.start(saving(sharded(3, pause=1.5)), pods=3)
+    assert after_a_stop(gang, 9)[1] == of_save(3, "rank0.pt", "rank1.pt")
+
+
+@pytest.mark.parametrize("pods", [1, 4])
+def test_what_the_leader_alone_saves_is_still_known_at_another_size(gang, pods):
+    gang.start(saving(*[["model.pt", "optimizer.pt"]] * 3), pods=2)
+    after_a_stop(gang, 30)
+    gang.start(saving(["model.pt", 20, "optimizer.pt"]), pods=pods)
+    assert after_a_stop(gang, 20)[1] == of_save(3, "model.pt", "optimizer.pt")
+
+
+@pytest.mark.parametrize("lost", [None, 0, 1])
+def test_a_stop_is_in_vain_only_once_another_pod_has_fallen_silent(gang, lost):
+    gang.start(saving(["model.pt"]), pods=3)
+    gang.run(40)
+    if lost is not None:
+        gang.lose(gang.pods[lost])
+    others = [pod for pod in gang.pods if not pod.lost]
+    for pod in others:
+        pod.tell_to_stop()
+    gang.run(12)
+    assert not any(pod.role.stops_in_vain for pod in others)
+    gang.run(15)
+    assert [pod.role.stops_in_vain for pod in others] == [lost is not None] * len(others)

@@ -7,6 +7,8 @@ from trainingrun.storage.errors import ObjectNotFound
 
 # Once a trainer has ended, the sidecars speak at least every second. One that is silent for this long is gone.
 SILENCE_SECONDS = 10.0
+# They also do while one is told to stop. It takes this much silence to give up the save that it might yet make.
+LOST_SECONDS = 15.0
 
 
 class WorkerLink:
@@ -18,12 +20,26 @@ class WorkerLink:
         self._notice: Notice | None = None
         self._posted: object = None
         self._ended_at: float | None = None
+        self._silence, self._looked_at = 0.0, member.clock()
+
+    @property
+    def stops_in_vain(self) -> bool:
+        notice = self._notice
+        return bool(notice and notice.in_use and (notice.pod_lost or self._leader_is_lost))
+
+    @property
+    def _leader_is_lost(self) -> bool:
+        return self._silence > LOST_SECONDS
 
     def step(self) -> None:
         member = self._member
         notice = self._read_notice()
         member.obey(notice.orders.get(self._replica, Orders()) if notice else Orders())
         journal, now = member.journal(), member.clock()
+        if notice and not notice.closed and member.is_stopping:
+            # The time that a look took is left out, or a store that was down would pass for a lost leader.
+            self._silence += min(now - self._looked_at, 0.5)
+        self._looked_at = now
         if notice:
             journal = journal._replace(session=notice.session, question=notice.question)
         if journal.progress.exit and not member.has_request:
@@ -33,7 +49,7 @@ class WorkerLink:
                 member.uploader.upload(self._catalog, (), member.uploader.current(), reuse=False)
             silent = now - max(self.active_at, self._ended_at) > SILENCE_SECONDS
             idle = journal.progress.exit == Exit.FINISHED or member.uploader.all_stored()
-            if idle or silent or (notice and notice.closed):
+            if idle or silent or self._leader_is_lost or (notice and notice.closed):
                 stored = {**journal.stored, **member.uploader.stored(member.uploader.current())}
                 journal = journal._replace(stored=stored, left=True)
         latest = journal.changes[-1].number if journal.changes else None
@@ -51,5 +67,5 @@ class WorkerLink:
         if self._notice and notice.session != self._notice.session:
             self._member.start_over()
         if notice != self._notice:
-            self._notice, self.active_at = notice, self._member.clock()
+            self._notice, self.active_at, self._silence = notice, self._member.clock(), 0.0
         return notice

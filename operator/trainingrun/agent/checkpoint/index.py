@@ -34,6 +34,8 @@ class Index:
     shapes: Sequence[Mapping[str, int]] = ()
     # Whether a framework wrote it that keeps all of its state in `path`.
     self_contained: bool = False
+    # How many pods wrote it. Older indexes do not say.
+    pods: int | None = None
 
     @property
     def title(self) -> str:
@@ -54,6 +56,7 @@ class Index:
             "links": self.links,
             "shapes": self.shapes,
             "selfContained": self.self_contained,
+            "pods": self.pods,
         }
         return json.dumps(document).encode()
 
@@ -82,6 +85,7 @@ class Index:
                 raw.get("restore"),
                 [{key: int(count) for key, count in shape.items()} for shape in raw.get("shapes", ())],
                 raw.get("selfContained") is True,
+                raw.get("pods") and int(raw["pods"]),
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise Damaged(f"{source} is not a checkpoint index ({error!r}).") from error

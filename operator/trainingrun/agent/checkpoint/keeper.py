@@ -33,6 +33,7 @@ class Keeper:
         self._role: Leader | WorkerLink | None = None
         self._failures: dict[str, str] = {}
         self._mentioned: str | None = None
+        self._killed = False
         self._ended, self._closed, self._nudged = threading.Event(), threading.Event(), threading.Event()
         self._talker = threading.Thread(target=self._talk, daemon=True)
 
@@ -96,12 +97,17 @@ class Keeper:
                 else WorkerLink(catalog, self._member, self._replica)
             )
         self._role.step()
+        if self._member.is_stopping and self._role.stops_in_vain and not self._killed:
+            # It would wait for the lost rank in a collective, and hold its GPUs for the whole grace period.
+            log.warning("Another pod has fallen silent, so no save can be stored. The trainer is killed.")
+            self._member.kill_trainer()
+            self._killed = True
 
     def _pause(self) -> float:
         if not (self._plan.peers or self._plan.servers):
             return LOOK_SECONDS
         busy = self._role is not None and self._member.clock() - self._role.active_at < _BUSY_FOR_SECONDS
-        return BUSY_SECONDS if busy or self._ended.is_set() else IDLE_SECONDS
+        return BUSY_SECONDS if busy or self._member.is_stopping or self._ended.is_set() else IDLE_SECONDS
 
     def _try(self, task: str, work: Callable[[], None]) -> bool:
         """A failure here never ends training. It is logged, and repeated in the termination message."""

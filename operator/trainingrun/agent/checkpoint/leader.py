@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from trainingrun.agent.checkpoint.catalog import Catalog
-from trainingrun.agent.checkpoint.follower import SILENCE_SECONDS
+from trainingrun.agent.checkpoint.follower import LOST_SECONDS, SILENCE_SECONDS
 from trainingrun.agent.checkpoint.index import Entry, Index
 from trainingrun.agent.checkpoint.member import Member
 from trainingrun.agent.checkpoint.merged import Item
@@ -31,6 +31,7 @@ LAST_SAVE_SECONDS = 20.0
 # A save may take long. After this, what it lacks is worth a line in the log.
 _MENTION_AFTER_SECONDS = 60.0
 _MAX_SHAPE = 1000
+_QUESTION_SECONDS = 0.5
 
 
 @dataclass
@@ -77,6 +78,24 @@ class Leader:
         self._in_flight = False
         # The latest index written, and the save that it is a state of.
         self._latest: tuple[Index, int] | None = None
+
+    @property
+    def stops_in_vain(self) -> bool:
+        return self._folder_in_use and bool(self._lost())
+
+    @property
+    def _folder_in_use(self) -> bool:
+        index = self._latest[0] if self._latest else self._member.ledger.index
+        return index is not None and index.path is not None
+
+    def _lost(self) -> set[str]:
+        """Counted in questions, because none is asked while the store is down."""
+        overdue = max(self._asked) - LOST_SECONDS / _QUESTION_SECONDS
+        return {
+            replica
+            for replica in self._replicas[1:]
+            if (journal := self._peers[replica].journal) and not journal.left and journal.question < overdue
+        }
 
     def step(self) -> None:
         self._hear(self._plan.leader, self._member.journal())
@@ -176,6 +195,7 @@ class Leader:
             self._plan.checkpoint.restore,
             [shape for shape in cut.shapes if 0 < len(shape) <= _MAX_SHAPE],
             cut.self_contained,
+            len(self._replicas),
         )
         if latest and replaces and (index.files, index.links) == (latest[0].files, latest[0].links):
             return
@@ -207,10 +227,12 @@ class Leader:
     def _nothing_more_to_expect(self, waited: float, now: float) -> bool:
         """After the leader's own trainer has ended."""
         timeline, own = self._timeline, self._peers[self._plan.leader]
+        lost = self._lost()
         alive = {
             replica: peer
             for replica, peer in self._peers.items()
-            if min(waited, now - peer.heard_at) < SILENCE_SECONDS and not (peer.journal and peer.journal.left)
+            if min(waited, now - peer.heard_at) < SILENCE_SECONDS
+            and not (replica in lost or (peer.journal and peer.journal.left))
         }
         if self._in_flight:
             return any(replica not in alive and not self._has_served(replica) for replica in self._orders)
@@ -257,16 +279,17 @@ class Leader:
         question = max(self._asked)
         if self._has_question(now, question):
             self._asked = {question: self._asked[question], (question := question + 1): now}
-        if (notice := Notice(self._session, question, orders, done)) != self._published:
+        notice = Notice(self._session, question, orders, done, self._folder_in_use, bool(self._lost()))
+        if notice != self._published:
             self._catalog.store.write(self._catalog.base + NOTICE_KEY, notice.dump())
             self._published = notice
 
     def _has_question(self, now: float, question: int) -> bool:
         present = [peer for peer in self._peers.values() if peer.journal and not peer.journal.left]
-        if now - self._asked[question] < 0.5:
+        if now - self._asked[question] < _QUESTION_SECONDS:
             return False
         # A pod whose trainer has ended waits only for as long as the other end shows signs of life.
-        if any(peer.progress.exit for peer in present):
+        if any(peer.progress.exit or peer.progress.stopped_at for peer in present):
             return True
         others, awaited = present[1:], self._timeline.awaited
         behind = (

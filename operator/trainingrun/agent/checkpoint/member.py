@@ -27,6 +27,7 @@ class TrainerState(Protocol):
     def has_ended(self) -> bool: ...
     def stopped_at(self) -> float | None: ...
     def ask_to_open_files(self) -> None: ...
+    def kill(self) -> None: ...
 
 
 class Member:
@@ -79,6 +80,13 @@ class Member:
     @property
     def has_request(self) -> bool:
         return self._orders.request != self._served.request and bool(self._orders.request)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._progress.stopped_at is not None and not self._progress.exit
+
+    def kill_trainer(self) -> None:
+        self._trainer.kill()
 
     def record(self) -> None:
         with self._recording:

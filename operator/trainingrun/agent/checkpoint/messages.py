@@ -113,6 +113,10 @@ class Notice(NamedTuple):
     question: int
     orders: Mapping[str, Orders]
     closed: bool = False
+    # Whether the script is known to save in the checkpoint folder, and not somewhere of its own.
+    in_use: bool = False
+    # A pod has fallen silent, so no later save can be stored.
+    pod_lost: bool = False
 
     def dump(self) -> bytes:
         return json.dumps(self._asdict()).encode()

@@ -76,7 +76,7 @@ class Timeline:
         self.folder = MergedFolder(replicas, restored)
         self._plan, self._settle = plan, settle
         self._skew = _SKEW_SECONDS if len(replicas) > 1 else 0.0
-        self._saves = Saves(restored.shapes if restored else (), marked=plan.marker is not None)
+        self._saves = Saves(_known_shapes(restored, replicas), marked=plan.marker is not None)
         self._queue: list[tuple[str, Change]] = []
         self._open: _Undecided | None = None
         # What was known when the latest save was last examined.
@@ -295,6 +295,15 @@ def shifted(change: Change, seconds: float) -> Change:
         for write in change.writes
     ]
     return change._replace(began=change.began + seconds, ended=change.ended + seconds, writes=writes)
+
+
+def _known_shapes(restored: Index | None, replicas: Sequence[str]) -> Sequence[Shape]:
+    """Other pods would wait for shards that never come, or take some for all. A lone saver stays one."""
+    if restored is None:
+        return ()
+    writers = {key.partition(":")[0] for shape in restored.shapes for key in shape}
+    same_pods = restored.pods in (None, len(replicas)) and writers <= set(replicas)
+    return restored.shapes if same_pods or (restored.pods != 1 and writers == {replicas[0]}) else ()
 
 
 def _holds_weights(paths: Iterable[str]) -> bool:
