@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: bytecode shellcheck bench chaos bench-checkpoint bench-transfer bench-tuning help demo examples frameworks manifests setup test test-stores test-kubelet test-images test-mlflow kind lint
+.PHONY: bytecode shellcheck bench chaos bench-checkpoint bench-recovery bench-transfer bench-tuning help demo examples frameworks manifests setup test test-stores test-kubelet test-images test-mlflow kind lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -72,6 +72,9 @@ bench: .venv/.dev .venv/.image ## Measure the operator beside a bare client and 
 
 chaos: .venv/.dev ## Soak 200 runs in outages, on five SEEDS; SHORT=1 takes a minute
 	$(BIN)/python benchmarks/chaos.py $(if $(SHORT),--short $(SEEDS),$(or $(SEEDS),1 2 3 4 5))
+
+bench-recovery: bytecode ## Time a start and a recovery from each fault, and measure goodput; SECTIONS=
+	$(BIN)/python benchmarks/recovery.py $(SECTIONS)
 
 bench-transfer: .venv/.dev ## Time the agent's transfers beside rclone's
 	$(BIN)/python benchmarks/transfer.py

@@ -4,6 +4,7 @@
 #
 #   kubelet-cluster.sh up DIR            DIR is a new folder with a short path; DIR/env then holds shell exports
 #   kubelet-cluster.sh down DIR
+#   kubelet-cluster.sh check             say what this machine lacks, if anything
 #   kubelet-cluster.sh exec DIR CMD...   run CMD on node-1
 #   kubelet-cluster.sh with CMD...       run CMD with TRAININGRUN_TEST_CLUSTER naming a cluster of its own
 #
@@ -22,6 +23,9 @@ check_machine() {
       fail "$tool is missing: apt-get install containerd iptables socat busybox-static iproute2 procps openssl"
   done
   [[ -x $PYTHON ]] || fail "$PYTHON is missing: run \`make setup\`."
+}
+
+check_folder() {
   [[ ! -e $S ]] || fail "$S exists: run \`down\` first, or name a new folder."
   [[ $S =~ ^[A-Za-z0-9/._-]{1,70}$ ]] || fail "$S will hold sockets: name a short path of plain characters."
 }
@@ -89,6 +93,7 @@ import_images() {
 
 up() {
   check_machine
+  check_folder
   TOOLS=$(fetch_tools 'kubernetes-node =={}' runc cni-plugins coredns jq)
   read -r API_PORT MLFLOW_PORT S3_PORT < <(free_ports)
   umask 022
@@ -141,6 +146,8 @@ down() {
 if [[ ${1:-} == exec ]] && (($# > 2)); then
   S=$(realpath "$2")
   on_node "${@:3}"
+elif [[ $* == check ]]; then
+  check_machine
 else
   main "$@"
 fi
