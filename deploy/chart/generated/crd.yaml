@@ -2580,6 +2580,12 @@ spec:
                 description: 'The commits that this revision trains: of `code.git` as `code`, and of each `hf://`
                   input as `inputs.NAME`.'
                 type: object
+              requirements:
+                description: What pip chose for `code.requirements`, each as `NAME==VERSION`. The revision's later
+                  attempts get the same.
+                items:
+                  type: string
+                type: array
               output:
                 properties:
                   uri:
@@ -3399,6 +3405,11 @@ spec:
                         type: string
                       description: The commits of its code and inputs.
                       type: object
+                    requirements:
+                      description: The versions of its `code.requirements`.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - specHash
                   - outputUri

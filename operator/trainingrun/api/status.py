@@ -55,7 +55,7 @@ class Reason(StrEnum):
     REGISTER_FAILED = "RegisterFailed"
     STEP_FAILED = "StepFailed"
     CANCELLED = "Cancelled"
-    # An attempt that gave way to an edit. Only in `history`.
+    # An attempt that gave way to an edit, or to one whose pods all get the same packages. Only in `history`.
     SUPERSEDED = "Superseded"
     # An attempt that a queue stopped, and whose job could not start whole again. Only in `history`.
     PREEMPTED = "Preempted"
@@ -418,6 +418,8 @@ class InterruptedRevision(Record):
     """The outputs of other runs that it took."""
     commits: dict[str, str] = {}
     """The commits of its code and inputs."""
+    requirements: list[str] = []
+    """The versions of its `code.requirements`."""
 
 
 class Canonical(Record):
@@ -554,6 +556,8 @@ class Status(Record):
     """For each input that names a run, the output that this revision took."""
     commits: dict[str, str] = {}
     """The commits that this revision trains: of `code.git` as `code`, and of each `hf://` input as `inputs.NAME`."""
+    requirements: list[str] = []
+    """What pip chose for `code.requirements`, each as `NAME==VERSION`. The revision's later attempts get the same."""
     output: Output | None = None
     """Where the checkpoint and the output are kept."""
     model: RegisteredModel | None = None

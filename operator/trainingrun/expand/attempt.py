@@ -63,6 +63,8 @@ class Attempt:
     input_uris: Mapping[str, str] = field(default_factory=dict)
     # As in `status.commits`: those that an earlier attempt of the revision got.
     commits: Mapping[str, str] = field(default_factory=dict)
+    # As in `status.requirements`, likewise.
+    requirements: Sequence[str] = ()
     # Made for it under `runPolicy: Create`.
     mlflow_run_id: str | None = None
     # For a step or a trial, its parent's first UID.

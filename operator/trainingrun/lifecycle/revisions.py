@@ -31,6 +31,7 @@ def next_revision(status: Status, spec_hash: str, canonical_hash: str | None) ->
         output=Output(uri=earlier.output_uri) if earlier else None,
         inputs=earlier.inputs if earlier else {},
         commits=earlier.commits if earlier else {},
+        requirements=earlier.requirements if earlier else [],
     )
 
 
@@ -47,5 +48,6 @@ def _resumable(status: Status) -> list[InterruptedRevision]:
             output_uri=status.output.uri,
             inputs=status.inputs,
             commits=status.commits,
+            requirements=status.requirements,
         )
     ]

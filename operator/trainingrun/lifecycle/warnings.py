@@ -14,8 +14,9 @@ MAX_WARNINGS = 10
 MAX_LENGTH = 500
 EVENT_REASON = "FieldWarning"
 JUDGED_FIELD = "status.tracking.metrics"
+VERSIONS_FIELD = "status.requirements"
 # Warnings about these fields come from what happened, so reading the manifest again does not take them back.
-_OBSERVED = ("spec.checkpoint", "spec.output", "spec.code.git", JUDGED_FIELD)
+_OBSERVED = ("spec.checkpoint", "spec.output", "spec.code.git", VERSIONS_FIELD, JUDGED_FIELD)
 _ROOM_FOR_THE_AGENT = 2
 
 

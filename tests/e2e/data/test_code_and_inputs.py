@@ -8,6 +8,7 @@ from harness.cluster import BUCKET
 from harness.git_servers import needs_sshd, ssh_server
 from harness.hub import TOKEN, loopback_hub
 from harness.origins import GitRepository, guarded, tar_of, web_server, zip_of
+from harness.packages import package_index, wheel
 
 
 def put(ns, name, content):
@@ -20,26 +21,13 @@ def printed(run):
     return run.ns.log(run.pods()[-1]).splitlines()
 
 
-def wheel(name, source):
-    about = f"{name}-1.0.dist-info"
-    return zip_of(
-        {
-            f"{name}.py": source.encode(),
-            f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\nRequires-Dist: pyyaml\n".encode(),
-            f"{about}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            f"{about}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n".encode(),
-            f"{about}/RECORD": b"",
-        }
-    )
-
-
 @pytest.mark.both_tiers
 def test_code_from_an_archive_with_requirements_on_top_of_the_images_packages(ns):
     ns.use_storage()
     code = {
         "train.sh": b"greet; python -c 'import greet, yaml; greet.main()'; echo new >file; echo more >>needs.txt",
         "needs.txt": b"greet\n",
-        "greet-1.0-py3-none-any.whl": wheel("greet", "def main(): print('hello')"),
+        "greet-1.0-py3-none-any.whl": wheel("greet", "def main(): print('hello')", needs="pyyaml"),
     }
     spec = {
         "uri": put(ns, "code.tgz", tar_of(code)),
@@ -180,3 +168,20 @@ def test_a_web_input_takes_its_token_from_a_secret_that_the_trainer_does_not_see
         )
         assert printed(found) == ["from the web"]
         assert f"{url}/gone answered 404 Not Found" in gone.wait("Failed", "InputFailed")["message"]
+
+
+@pytest.mark.sandbox
+def test_a_retry_gets_the_first_attempts_versions_though_a_newer_one_is_out(ns):
+    with package_index() as (address, publish):
+        publish("greet", "1.0")
+        run = ns.shell(
+            'python -c "import greet; print(greet.VERSION)"; wait_for released; [ "$TRAININGRUN_ATTEMPT" = 2 ]',
+            code={"requirements": [f"--index-url {address}", "greet"]},
+            env=[{"name": "PIP_CONFIG_FILE", "value": "/dev/null"}],
+            retry={"maxFailures": 1},
+        )
+        run.pod("1.0")
+        publish("greet", "2.0")
+        ns.signal("released")
+        assert printed(run) == ["1.0"]
+    assert (run.status["attempt"], run.status["requirements"]) == (2, ["greet==1.0"])

@@ -102,7 +102,8 @@ def test_pip_gets_a_token_from_a_secret_as_the_warning_advises(tmp_path):
         assert not warnings(mended)
         pip = containers(mended)[names.REQUIREMENTS_CONTAINER]
         assert {"secretRef": {"name": "pip"}} in pip["envFrom"]
-        words = [expand(word, {}) for word in (*pip["command"][:-1], str(tmp_path / "venv"), *pip["args"])]
+        command = (*pip["command"][:-3], str(tmp_path / "venv"), os.devnull, "")
+        words = [expand(word, {}) for word in (*command, *pip["args"])]
         path = f"{os.path.dirname(sys.executable)}:{os.defpath}"
         subprocess.run(words, env={"PATH": path, "NAME": "hush", "PIP_NO_INDEX": "1"}, check=True)
     assert (tmp_path / "venv/packages/private.py").exists()

@@ -121,7 +121,7 @@ def finish(pod: Obj, attempt: Attempt) -> None:
     if sync or requirements.container_of(pod):
         _keep_odd_variables(trainer)
     python_site.finish(pod, has_shell=bool(sync or requirements.container_of(pod)))
-    requirements.finish(pod)
+    requirements.finish(pod, attempt)
     if not sync:
         return
     pod["initContainers"].sort(key=lambda each: each is sync)

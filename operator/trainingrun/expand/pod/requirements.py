@@ -2,12 +2,13 @@
 
 import copy
 import shlex
+from importlib import resources
 
 from trainingrun.api import names
 from trainingrun.api.base import Obj
 from trainingrun.api.errors import refuse
 from trainingrun.api.spec import Spec
-from trainingrun.expand.attempt import WORK_DIR, WORK_VOLUME
+from trainingrun.expand.attempt import WORK_DIR, WORK_VOLUME, Attempt
 from trainingrun.expand.pod.environment import literal, variable
 
 _FOLDER = f"{WORK_DIR}/requirements"
@@ -17,23 +18,8 @@ _FIND_PYTHON = """\
 for python in python python3; do command -v $python >/dev/null && exec $python -c "$0" "$@"; done
 echo 'code.requirements needs Python and pip in the image' >&2; exit 1"""
 
-# A virtual environment that sees the image's packages, even if those are in one themselves. Unlike
-# `pip --target` it does not fetch torch again, and unlike `--prefix` it never uninstalls from the image.
-# pip fills in ${NAME} only in a requirements file, so here it is done for the arguments.
-_INSTALL = """\
-import glob, os, re, sys, venv
-root, *wanted = sys.argv[1:]
-wanted = [re.sub("[$]{([A-Z0-9_]+)}", lambda name: os.environ.get(name[1]) or name[0], each) for each in wanted]
-venv.create(root, symlinks=True, clear=True)
-packages = glob.glob(root + "/lib/*/site-packages")[0]
-os.symlink(packages, root + "/packages")
-with open(packages + "/image.pth", "w") as file:
-    for path in sys.path:
-        if path.endswith(("site-packages", "dist-packages")):
-            print(f"import site; site.addsitedir({path!r})", file=file)
-os.mkdir(root + "/tmp")
-os.environ.update(TMPDIR=root + "/tmp", PIP_NO_CACHE_DIR="1", PIP_DISABLE_PIP_VERSION_CHECK="1", PIP_USER="0")
-os.execv(root + "/bin/python", [root + "/bin/python", "-m", "pip", "install", "--no-input", *wanted])"""
+_INSTALL = literal((resources.files("trainingrun") / "agent" / "install_requirements.py").read_text())
+_MESSAGE_FILE = "/dev/termination-log"
 
 # Only a shell can add to the image's own PATH and PYTHONPATH.
 _ACTIVATE = 'export PATH="$0/bin:$PATH" PYTHONPATH="$0/packages${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"'
@@ -53,12 +39,13 @@ def attach(pod: Obj, spec: Spec) -> None:
         "name": names.REQUIREMENTS_CONTAINER,
         "command": ["/bin/sh", "-c", _FIND_PYTHON, _INSTALL, _FOLDER],
         "args": words,
+        "terminationMessagePath": _MESSAGE_FILE,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     pod["initContainers"].insert(0, installer)
 
 
-def finish(pod: Obj) -> None:
+def finish(pod: Obj, attempt: Attempt) -> None:
     """pip runs as the trainer would, after the podTemplate has had its say, but takes no GPU."""
     if not (installer := container_of(pod)):
         return
@@ -74,6 +61,9 @@ def finish(pod: Obj) -> None:
     ):
         if field in trainer:
             installer.setdefault(field, copy.deepcopy(trainer[field]))
+    # What suits one image need not exist for another's Python.
+    shared = installer["image"] == attempt.spec.image
+    installer["command"] += [_MESSAGE_FILE, " ".join(attempt.requirements)] if shared else ["/dev/null", ""]
     ordinary = {
         side: {name: n for name, n in amounts.items() if name in ("cpu", "memory", "ephemeral-storage")}
         for side, amounts in trainer["resources"].items()

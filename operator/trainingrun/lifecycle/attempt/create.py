@@ -145,6 +145,7 @@ def _attempt(ctx: ReconcileContext, spec: Spec, engine: Engine, nodes: int | Non
         output_uri=status.output.uri if status.output else None,
         input_uris=status.inputs,
         commits=status.commits,
+        requirements=status.requirements,
         mlflow_run_id=status.current.run_id if status.current else None,
         parent_uid=run.parent_uid,
         avoided_nodes=[each.name for each in status.avoided_nodes],

@@ -13,6 +13,7 @@ from trainingrun.lifecycle.attempt import (
     pod_exits,
     progress,
     queueing,
+    requirements,
 )
 from trainingrun.lifecycle.attempt.commits import note_commits
 from trainingrun.lifecycle.attempt.restored import note_restore
@@ -49,7 +50,13 @@ _LOSSES = (
     losses.ended_pod_missing,
     losses.sibling_job_missing,
 )
-_PROGRESS = (progress.not_created, queueing.queued, progress.starting, progress.training)
+_PROGRESS = (
+    progress.not_created,
+    queueing.queued,
+    requirements.versions_differ,
+    progress.starting,
+    progress.training,
+)
 
 
 def monitor(ctx: ReconcileContext) -> None:
@@ -114,6 +121,7 @@ def _record(ctx: ReconcileContext, attempt: LiveAttempt) -> None:
     _record_leader(ctx, attempt)
     note_restore(ctx, attempt.pods)
     note_commits(ctx, attempt.pods)
+    requirements.note_versions(ctx, attempt.pods)
     ctx.follow = tracked(ctx)
     if ctx.follow and ctx.observed.reading:
         take(ctx, ctx.observed.reading)
