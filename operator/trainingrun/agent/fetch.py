@@ -15,8 +15,7 @@ from trainingrun.agent.checkpoint.restore import Ledger, restore
 from trainingrun.agent.outputs import Outputs
 from trainingrun.agent.preparation import preparation
 from trainingrun.agent.report import Report, explain
-from trainingrun.agent.sources import download, git, pins, web
-from trainingrun.agent.sources.git_access import GitAccess
+from trainingrun.agent.sources import pins
 from trainingrun.agent.trainer import install_supervisor
 from trainingrun.api.agent_plan import PREPARATION_FILE, AgentPlan, SourcePlan, is_commit
 from trainingrun.api.hub import HubAddress, is_hub_uri
@@ -81,15 +80,15 @@ def _fetch(plan: AgentPlan, replica: str, folders: Folders, patience: RetryPolic
                     plan.code, plan.code.git_ref, storage, folders.code, patience
                 )
             elif plan.code:
-                download.download(plan.code, plan.storage, folders.code, patience)
+                _download(plan.code, plan, folders.code, patience)
     for source in plan.inputs:
         with _about(f"input {source.name}"):
             empty(folders.inputs[source.name])
             if is_hub_uri(source.uri):
                 commit = fetched.commits.inputs[source.name] = _hub_commit(source, storage, patience)
                 source = replace(source, uri=HubAddress.parse(source.uri).at(commit))
-            download.download(source, plan.storage, folders.inputs[source.name], patience)
-            log.info("Downloaded the input %s from %s.", source.name, web.shown(source.uri))
+            shown = _download(source, plan, folders.inputs[source.name], patience)
+            log.info("Downloaded the input %s from %s.", source.name, shown)
     if folders.state:
         with _about("storage"):
             fetched.commits.save(folders.state)
@@ -118,6 +117,15 @@ def _about(subject: str) -> Iterator[None]:
         raise TransferError(f"{subject}: {explain(error)}") from error
 
 
+def _download(source: SourcePlan, plan: AgentPlan, folder: Path, patience: RetryPolicy) -> str:
+    """Returns the address, fit for a log."""
+    # These and git's modules are a third of the agent's start, which every recovery waits for.
+    from trainingrun.agent.sources import download, web
+
+    download.download(source, plan.storage, folder, patience)
+    return web.shown(source.uri)
+
+
 def _copy_config_map(mounted: Path, folder: Path) -> None:
     """A copy, because the mount is read-only, and changes when the ConfigMap is edited."""
     for path in mounted.iterdir():
@@ -130,6 +138,9 @@ def _clone(
     code: SourcePlan, ref: str, storage: tuple[ObjectStore, str] | None, folder: Path, patience: RetryPolicy
 ) -> tuple[str, str | None]:
     """Returns the commit, and any warning."""
+    from trainingrun.agent.sources import git
+    from trainingrun.agent.sources.git_access import GitAccess
+
     # The root is read-only, so the SSH key lies in the code's volume until the checkout is done.
     with tempfile.TemporaryDirectory(dir=folder, prefix=".trainingrun-") as scratch:
         access = GitAccess(code.uri, code.secret, Path(scratch))

@@ -325,3 +325,15 @@ def test_without_storage_a_failed_run_has_kept_nothing():
     world.wait(9)
     status = world.finish(1)
     assert (accounts(status), status["goodput"]) == ([0, 0, 0, 60, 0], "0.00")
+
+
+def test_the_next_attempt_waits_for_the_old_pods_to_end_but_not_to_be_removed():
+    world = World().train()
+    (pod,) = world.pods.values()
+    pod["metadata"] |= {"deletionTimestamp": world.stamp, "deletionGracePeriodSeconds": 30}
+    world.changed(pod)
+    world.settle()
+    assert world.status["attempt"] == 1
+    world.exit(pod, 143)
+    world.settle()
+    assert world.status["attempt"] == 2

@@ -22,6 +22,8 @@ LOOK_SECONDS = 0.1
 # Between looks at the other pods' messages: while a save is under way, and at rest.
 BUSY_SECONDS, IDLE_SECONDS = 0.25, 1.0
 _BUSY_FOR_SECONDS = 5.0
+# Most pods have agreed on the last save this soon after their trainer's end, and the next attempt waits for that.
+_HURRY_SECONDS = 2.0
 _FINAL_TRIES = 3
 
 
@@ -33,7 +35,7 @@ class Keeper:
         self._role: Leader | WorkerLink | None = None
         self._failures: dict[str, str] = {}
         self._mentioned: str | None = None
-        self._killed = False
+        self._killed, self._hurry_until = False, 0.0
         self._ended, self._closed, self._nudged = threading.Event(), threading.Event(), threading.Event()
         self._talker = threading.Thread(target=self._talk, daemon=True)
 
@@ -51,6 +53,7 @@ class Keeper:
     def finish(self, ending: Ending, store_is_away: Callable[[], bool]) -> None:
         """Returns when the last save is stored, or is known not to be one."""
         self._try("look", lambda: self._member.finish(ending))
+        self._hurry_until = time.monotonic() + _HURRY_SECONDS
         self._ended.set()
         self._nudged.set()
         while "look" not in self._failures and self._talker.is_alive():
@@ -104,7 +107,7 @@ class Keeper:
             self._killed = True
 
     def _pause(self) -> float:
-        if not (self._plan.peers or self._plan.servers):
+        if not (self._plan.peers or self._plan.servers) or time.monotonic() < self._hurry_until:
             return LOOK_SECONDS
         busy = self._role is not None and self._member.clock() - self._role.active_at < _BUSY_FOR_SECONDS
         return BUSY_SECONDS if busy or self._member.is_stopping or self._ended.is_set() else IDLE_SECONDS

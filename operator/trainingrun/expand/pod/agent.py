@@ -47,6 +47,8 @@ _STATE_DIR = f"{WORK_DIR}/agent"
 _CONFIG_MAP_DIR = f"{WORK_DIR}/config-map"
 _SECRETS_DIR = f"{WORK_DIR}/secrets"
 MESSAGE_FILE = "/dev/termination-log"
+# A hook has no time limit of its own. This one gives up after two minutes, and the sidecar is restarted.
+_AWAIT_FILE = 'for _ in `seq 1200`; do [ -e "$0" ] && exit; sleep 0.1; done; exit 1'
 _AGENTS = (names.FETCH_CONTAINER, names.SYNC_CONTAINER)
 
 
@@ -78,14 +80,9 @@ def attach(pod: Obj, attempt: Attempt, replica: Replica) -> None:
         sync["envFrom"] += agent_plan.secret_sources(mine)
         sync["restartPolicy"] = "Always"
         # The trainer starts only once the sidecar watches its files and can take a SIGTERM.
-        sync["startupProbe"] = {
-            "exec": {
-                "command": ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.1; done', f"{_STATE_DIR}/{READY_FILE}"]
-            },
-            "periodSeconds": 1,
-            "timeoutSeconds": 10,
-            "failureThreshold": 60,
-        }
+        # A startup probe would cost a second more, since the kubelet runs probes only on its own ticks.
+        ready = ["sh", "-c", _AWAIT_FILE, f"{_STATE_DIR}/{READY_FILE}"]
+        sync["lifecycle"] = {"postStart": {"exec": {"command": ready}}}
         pod["initContainers"].append(sync)
     if plan.code or config_map:
         folders["--code"] = CODE_DIR

@@ -48,6 +48,8 @@ def clear(ctx: ReconcileContext) -> str | None:
 
 def _present(ctx: ReconcileContext, pod: Pod) -> bool:
     """After a forced deletion only a finalizer can keep a pod, and the administrator chose not to wait."""
+    if pod.over and pod.deleted and not pod.forced:
+        return False  # its kubelet has stopped it, and takes another second to remove it
     limit = ctx.settings.force_delete_after
     return not pod.gone and not (
         limit is not None and pod.forced and pod.deleted and ctx.passed(pod.deleted + limit)

@@ -192,7 +192,10 @@ class NodeContainer:
                 await asyncio.sleep(probe["periodSeconds"])
 
         async def fail(kind: str) -> None:
-            await self._recorder.record("Warning", "Unhealthy", f"{kind.capitalize()} probe failed")
+            if kind == "postStart":
+                await self._recorder.record("Warning", "FailedPostStartHook", "PostStartHook failed")
+            else:
+                await self._recorder.record("Warning", "Unhealthy", f"{kind.capitalize()} probe failed")
             process.signal(signal.SIGTERM)
             await asyncio.sleep(self._grace)
             process.signal(signal.SIGKILL)
@@ -204,13 +207,15 @@ class NodeContainer:
             await reaches(kind, False)
             await fail(kind)
 
+        if "postStart" in probes and not await process.passes(probes["postStart"]):
+            return await fail("postStart")
         if "startup" in probes:
             await asyncio.sleep(probes["startup"].get("initialDelaySeconds", 0))
             if not await reaches("startup", True, False):
                 return await fail("startup")
         self._report(started=True, ready="readiness" not in probes and (self.is_sidecar or not self.is_init))
         self.started.set()
-        await asyncio.gather(*(watch(kind) for kind in probes.keys() - {"startup"}))
+        await asyncio.gather(*(watch(kind) for kind in probes.keys() - {"postStart", "startup"}))
         return None
 
 

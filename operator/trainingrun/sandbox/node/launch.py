@@ -66,6 +66,9 @@ class Surroundings:
                     probe["exec"]["command"] = on_the_host(probe["exec"].get("command", []))
                 elif target := probe.get("httpGet") or probe.get("tcpSocket"):
                     target["port"] = named_ports.get(target["port"], target["port"])
+        if hook := container.get("lifecycle", {}).get("postStart", {}).get("exec"):
+            command_line = {"command": on_the_host(hook.get("command", []))}
+            probes["postStart"] = {"exec": command_line, "timeoutSeconds": None}
         env |= {"HOME": str(root / "home"), "TMPDIR": str(mounts.get("/tmp", root / "tmp"))}
         env |= {name: paths(value) for name, value in declared.items()}
         return Launch(on_the_host(command), env, folder, message_file, probes)
