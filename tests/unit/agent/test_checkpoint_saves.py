@@ -532,3 +532,22 @@ def test_a_stop_is_in_vain_only_once_another_pod_has_fallen_silent(gang, lost):
     assert not any(pod.role.stops_in_vain for pod in others)
     gang.run(15)
     assert [pod.role.stops_in_vain for pod in others] == [lost is not None] * len(others)
+
+
+@pytest.mark.parametrize(("last", "restored"), [(["new", "new"], "new"), (["new"], "old")])
+def test_a_zip_that_a_stop_came_in_the_middle_of_stands_only_at_its_usual_size(gang, last, restored):
+    def script(folder, rank):
+        for parts in (["old", "old"], last):
+            yield 8
+            with zipfile.ZipFile(folder / "last.pt", "w") as archive:
+                for number, part in enumerate(parts):
+                    archive.writestr(str(number), part)
+                    yield 1
+        yield FOREVER
+
+    gang.start(script)
+    gang.after(18.5, gang.pods[0].tell_to_stop)
+    gang.run(30)
+    gang.pods[0].end(143)
+    gang.wind_down()
+    assert zipfile.ZipFile(io.BytesIO(gang.restored()[1]["last.pt"])).read("0").decode() == restored

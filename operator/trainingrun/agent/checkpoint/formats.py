@@ -19,6 +19,7 @@ class Findings(NamedTuple):
     whole: bool | None = None
     lightning: bool = False
     shards: tuple[str, ...] = ()
+    zipped: bool = False
 
 
 def inspect(path: Path, size: int) -> Findings:
@@ -27,7 +28,7 @@ def inspect(path: Path, size: int) -> Findings:
         if head.startswith(b"PK\x03\x04"):
             # A zip's directory comes last. PyTorch also writes it after an exception, so it proves nothing.
             sound = zipfile.is_zipfile(file)
-            return Findings(None if sound else False, b"pytorch-lightning_version" in head)
+            return Findings(None if sound else False, b"pytorch-lightning_version" in head, zipped=True)
         if path.suffix == ".safetensors" and head[8:9] == b"{":
             (length,) = struct.unpack_from("<Q", head)
             file.seek(8)

@@ -41,6 +41,7 @@ class LocalWrite:
     version: FileVersion | None
     renamed: bool = False
     whole: bool | None = None
+    zipped: bool = False
 
 
 class Recorded(NamedTuple):
@@ -274,7 +275,9 @@ class FolderRecorder:
             lightning=findings.lightning,
             shards=findings.shards,
         )
-        return LocalWrite(write, version, bool(activity and activity.renamed), findings.whole)
+        return LocalWrite(
+            write, version, bool(activity and activity.renamed), findings.whole, findings.zipped
+        )
 
     def _seems_closed(self, name: str, version: FileVersion, now: float) -> bool:
         """For another user's file that was written before its new folder could be watched."""

@@ -39,7 +39,10 @@ class TornWrites:
         write, closed = seen.write, seen.write.closed[-1]
         if write.torn or seen.renamed or seen.whole:
             return write.torn
-        if stopped_at is not None and closed > stopped_at > write.opened:
+        # When one pod is evicted and all ranks save, the others are told to stop in the middle of that save.
+        # A zip is written from front to back, so one that has its usual size was not interrupted.
+        full = seen.zipped and write.size == self._usual(seen)
+        if stopped_at is not None and closed > stopped_at > write.opened and not full:
             return True
         if ending is None or closed < ending.ended_at - self.patience(seen):
             return False
