@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from rig.stage import has_final_receipt
+from soak import sweeps
 from soak.evidence import Evidence, status_of
 from soak.kubelet import AttemptRecord
 from soak.leftovers import charged_for_preemption, left_behind, quota_kept
@@ -16,7 +17,7 @@ from trainingrun.sandbox.kube import Object
 
 _ENDED = ("Succeeded", "Failed")
 _FAILURES = {"crash": "TrainerFailed", "oom": "OutOfMemory", "input": "InputFailed", "upload": "UploadFailed"}
-_CHILDREN = {"pipeline": 4, "broken-pipeline": 3, "sweep": 4}
+_CHILDREN = {"pipeline": 4, "broken-pipeline": 3, "sweep": 4, sweeps.KIND: sweeps.TRIALS}
 
 
 def _verdict(spec: Object, history: list[AttemptRecord]) -> tuple[str, int]:
@@ -165,6 +166,7 @@ CLAIMS = {
     "None wrongly judged": wrongly_judged,
     "Each alias on the best": wrongly_promoted,
     "Each time fired once": misfired,
+    "Each trial once": sweeps.wrong_trials,
     "No preemption charged": charged_for_preemption,
     "No orphaned job or pod": orphans,
     "No quota kept": quota_kept,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rig.stage import NODE
+from soak import sweeps
 from soak.queues import LIMITED, QUEUED, SHARED_QUEUE, URGENT
 from trainingrun.sandbox.kube import Object
 
@@ -58,6 +59,9 @@ def workload(count: int, chance: random.Random, storage: Object) -> list[Submiss
         for engine, first in zip(engines, ENDED_FIRST, strict=True):
             # Early, because each has two more rounds to go.
             runs.insert(chance.randrange(len(runs) // 2), _victim(index, engine, first, chance))
+        name = f"{sweeps.KIND}-{index}"
+        spec = _placed(chance) | _trains(chance, "ok") | _judged(name) | sweeps.bayesian(chance)
+        runs.insert(0, Submission(sweeps.KIND, chance.choice(NAMESPACES), name, spec))
     return runs
 
 
