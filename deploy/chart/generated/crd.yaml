@@ -2789,6 +2789,9 @@ spec:
                       eviction:
                         type: string
                         description: Why the queue last took the job back.
+                      started:
+                        description: Whether all of the pods that it last took back had started.
+                        type: boolean
                       startingSeconds:
                         description: What earlier admissions spent without starting, charged to `startTimeout`.
                         type: integer

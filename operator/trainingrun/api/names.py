@@ -57,7 +57,7 @@ DEFAULTS_CONFIG_MAP = "trainingrun-defaults"
 
 # What `podTemplate` calls the main container, and its name on the Job engine.
 TRAINER = "trainer"
-# The role and the container of a pod that only shows whether there is room.
+# The role of a pod that only shows whether there is room.
 PLACEHOLDER = "placeholder"
 FETCH_CONTAINER = "trainingrun-fetch"
 REQUIREMENTS_CONTAINER = "trainingrun-requirements"

@@ -237,6 +237,8 @@ class Admission(Record):
     """How many of the Workload's evictions have been noted."""
     eviction: str | None = None
     """Why the queue last took the job back."""
+    started: bool = False
+    """Whether all of the pods that it last took back had started."""
     starting_seconds: int = 0
     """What earlier admissions spent without starting, charged to `startTimeout`."""
     obstacle: str | None = None

@@ -113,6 +113,11 @@ class ReconcileContext:
         return (*self.status.former_uids, self.run.uid)[0]
 
     @property
+    def begun(self) -> bool:
+        """Whether this decision begins an attempt."""
+        return self.status.attempt != self.run.status.attempt
+
+    @property
     def edited(self) -> bool:
         return self.status.observed_generation != self.run.generation
 

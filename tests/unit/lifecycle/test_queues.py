@@ -211,3 +211,51 @@ def test_mlflow_runs_count_as_interrupted_only_once_their_trainers_have_stopped(
     world.run_kubelets()
     world.settle()
     assert world.status["current"]["leaderPod"]["interruptedBefore"] == world.stamp
+
+
+@pytest.mark.fault("G5")
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_success_that_is_reported_after_the_preemption_is_not_trained_again(engine):
+    world = Queued(engine=engine).admit().train()
+    leader = next(iter(world.pods.values()))
+    world.evict()
+    world.settle()
+    world.wait(-2)
+    world.exit(leader, 0)
+    world.wait(3)
+    world.settle()
+    assert (world.status["phase"], world.status["attempt"], world.jobs) == ("Succeeded", 1, {})
+
+
+@pytest.mark.fault("G5")
+@pytest.mark.parametrize("engine", ["Job", "Trainer"])
+def test_a_worker_that_returns_alone_after_the_leader_s_success_cannot_fail_the_run(engine):
+    world = Queued(engine=engine).admit().train()
+    world.exit(world.pod("worker-0"), 0)
+    world.evict()
+    world.run_kubelets()
+    old = set(world.pods)
+    world.admit().run_kubelets()
+    second_leader, worker = (pod for uid, pod in world.pods.items() if uid not in old)
+    world.remove(second_leader)
+    world.wait(60)
+    world.exit(worker, 1)
+    world.restart()
+    world.settle()
+    assert (world.status["phase"], world.status["attempt"]) == ("Succeeded", 1)
+
+
+def test_refusals_by_a_quota_add_up_over_a_queued_run_s_attempts():
+    world = Queued(engine="Job")
+    for count in (1, 2, 3):
+        world.admit().make_pods()
+        del world.pods[world.pod("worker-1")["metadata"]["uid"]]
+        world.restart()
+        said = "exceeded quota: all, requested: pods=1"
+        world.complaints = [WarningEvent(world.job["metadata"]["uid"], "FailedCreate", said, world.now)]
+        for seconds in (0, 20, 0, 300):
+            world.wait(seconds)
+            world.settle()
+            for pod in [pod for pod in world.pods.values() if "deletionTimestamp" in pod["metadata"]]:
+                world.remove(pod)
+        assert world.status["quota"]["refusals"] == count

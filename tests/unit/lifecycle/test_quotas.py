@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from harness.world import World
 from trainingrun.api.quota import QuotaClaim
+from trainingrun.api.results import ExternalError
 from trainingrun.controller.runs.quotas import Quotas
 from trainingrun.lifecycle.observed.quota import Quota
 from trainingrun.lifecycle.observed.state import WarningEvent
@@ -205,3 +206,38 @@ def test_a_claim_counts_while_it_is_being_stored_and_only_changed_turns_wake_a_r
     with quotas.storing(("ns", "99"), "run", claimant(99, 1, "Starting").claim):
         assert "0" in shortages(*quotas.of("ns"))
     assert "0" not in shortages(*quotas.of("ns"))
+
+
+@pytest.mark.parametrize("spec", [{}, {"minNodes": 1}])
+def test_a_run_does_not_wait_for_the_room_that_its_own_pods_use(spec):
+    world = World(engine="Job", nodes=2, **spec)
+    world.store("resourcequotas", "team", status={"hard": {"pods": "2"}})
+    world.deliver()
+    world.turn()
+    world.run_kubelets()
+    world.store("resourcequotas", "team", status={"hard": {"pods": "2"}, "used": {"pods": "2"}})
+    del world.status["quota"]
+    world.restart()
+    world.settle()
+    assert (world.status["reason"], world.status["attempt"]) == ("Training", 1)
+
+
+def test_no_room_is_kept_for_a_run_whose_old_pod_is_stuck():
+    world, _ = half_a_gang("Job")
+    refuse(world)
+    for seconds in (0, 20, 30):
+        world.wait(seconds)
+        world.settle()
+    assert world.status["quota"]["state"] == "Lapsed"
+
+
+def test_a_run_whose_room_has_lapsed_looks_again_before_it_creates_its_job():
+    world = World(nodes=2, tracking={"uri": "http://mlflow", "runPolicy": "Create"})
+    world.mlflow_problem = ExternalError("Unreachable", "down")
+    for used in ("0", "0", "1"):
+        world.store("resourcequotas", "team", status={"hard": {"pods": "2"}, "used": {"pods": used}})
+        world.settle()
+        world.wait(31)
+    world.mlflow_problem = None
+    world.settle()
+    assert (world.status["reason"], world.jobs) == ("QuotaExceeded", {})

@@ -9,6 +9,7 @@ from harness.world import TRACKING, World
 from trainingrun.api import names
 from trainingrun.api.results import Reading, Results
 from trainingrun.lifecycle import plan as plans
+from trainingrun.lifecycle.quota.demand import usage
 
 STORED = {"storage": {"uri": "s3://bucket"}}
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -135,7 +136,8 @@ def refuse(world, pod, said):
 
 
 @pytest.mark.parametrize(
-    ("others", "patience"), [("1 had untolerated taint", 0), ("1 Insufficient cpu", 120)]
+    ("others", "patience"),
+    [("1 had untolerated taint", 0), ("1 Insufficient cpu", 120), ("1 Too many pods", 120)],
 )
 def test_a_run_with_nowhere_else_to_go_returns_to_the_node(others, patience):
     world = World().train()
@@ -143,7 +145,7 @@ def test_a_run_with_nowhere_else_to_go_returns_to_the_node(others, patience):
     world.run_kubelets()
     world.settle()
     world.make_pods()
-    refuse(world, first_pod(world), f"1 node(s) didn't match Pod's node affinity/selector, {others}")
+    refuse(world, first_pod(world), f"0/2 nodes are available: 1 didn't match Pod's node affinity, {others}")
     if patience:
         world.settle()
         assert world.status["avoidedNodes"]
@@ -337,3 +339,31 @@ def test_the_next_attempt_waits_for_the_old_pods_to_end_but_not_to_be_removed():
     world.exit(pod, 143)
     world.settle()
     assert world.status["attempt"] == 2
+
+
+def test_lowering_max_memory_frees_a_run_that_outgrew_its_quota():
+    world = World(resources={"limits": {"memory": "4Gi"}}, retry={"maxMemory": "64Gi"})
+    world.store("resourcequotas", "team", status={"hard": {"limits.memory": "6Gi"}})
+    fail(world.train(), reason="OOMKilled")
+    world.run_kubelets()
+    world.settle()
+    assert "can never fit" in world.status["message"]
+    world.edit(retry={"maxMemory": "6Gi"})
+    assert memory(first_pod(world.train()))[1] == "6Gi"
+
+
+@pytest.mark.parametrize(("others_need", "probes"), [("19", 0), ("99", 1)])
+def test_placeholders_are_as_large_as_workers_and_yield_to_runs_that_can_fit(others_need, probes):
+    world = shrunk(sidecars=[{"name": "cache", "image": "x", "resources": {"requests": {"cpu": 2}}}])
+    world.store("resourcequotas", "team", status={"hard": {"pods": "20"}, "used": {"pods": "2"}})
+    claim = {"since": world.stamp, "state": "Waiting", "needs": {"team": {"pods": others_need}}}
+    world.memory.cache.runs.put(
+        {
+            "metadata": {"namespace": "ns", "uid": "o", "name": "o", "resourceVersion": 1},
+            "status": {"quota": claim},
+        }
+    )
+    world.just_saved = True
+    world.settle()
+    worker, *placeholders = (usage(job["spec"]["template"]["spec"])["cpu"] for job in world.jobs.values())
+    assert placeholders == [worker] * probes

@@ -97,11 +97,18 @@ def room_job(attempt: Attempt, count: int) -> Obj:
     worker = next(role for role in roles if role.role == "worker")
     template = pod_template(attempt, worker, names.TRAINER, {"name": INDEX, "value": "0"})
     theirs, role = template["spec"], {names.LABEL_ROLE: names.PLACEHOLDER}
-    container = _container(names.PLACEHOLDER, attempt.config.agent_image, attempt.spec, theirs) | {
-        "command": ["sleep", str(LEASE_SECONDS)],
-        "resources": theirs["containers"][0].get("resources", {}),
-    }
-    pod = _picked(theirs, (*_IDENTITY, *_PLACEMENT)) | {"containers": [container]}
+    sidecars = (each for each in theirs.get("initContainers", ()) if each.get("restartPolicy") == "Always")
+    idle = _container(names.PLACEHOLDER, attempt.config.agent_image, attempt.spec, theirs)
+    containers = [
+        idle
+        | {
+            "name": each["name"],
+            "command": ["sleep", str(LEASE_SECONDS)],
+            "resources": each.get("resources", {}),
+        }
+        for each in (*theirs["containers"], *sidecars)
+    ]
+    pod = _picked(theirs, (*_IDENTITY, *_PLACEMENT)) | {"containers": containers}
     job = _job("room", template["metadata"], pod | {"automountServiceAccountToken": False})
     job["metadata"] = attempt.metadata(f"{attempt.job_name}-room") | {"labels": attempt.labels | role}
     ours = {

@@ -1,5 +1,6 @@
 """Keeping later attempts off a machine that seems to be at fault, unless the run has nowhere else to go."""
 
+import re
 from datetime import timedelta
 
 from trainingrun.api.recovery import AvoidedNode
@@ -19,6 +20,7 @@ _REPEATS = 2
 _PATIENCE = timedelta(minutes=2)
 # As `failure.reason` has them. The second is a kubelet's word for a device that it could not hand out.
 _FAULTY = (HARDWARE_FAULT, "UnexpectedAdmissionError")
+_BUSY = re.compile(r"Insufficient|Too many pods|free ports|anti-affinity|topology spread|cannot allocate")
 _BY_THE_NODE = ("Evicted", "TerminationByKubelet")
 
 
@@ -67,9 +69,14 @@ def nowhere_else(ctx: ReconcileContext, attempt: LiveAttempt) -> Verdict | None:
     ]
     if not (ctx.status.avoided_nodes and said):
         return None
-    if all("Insufficient" in each for each in said) and not ctx.passed(ctx.current.since + _PATIENCE):
+    if all(map(_may_pass, said)) and not ctx.passed(ctx.current.since + _PATIENCE):
         return None
     ctx.require_live_read()
     nodes = ", ".join(each.name for each in ctx.status.avoided_nodes)
     ctx.set(avoided_nodes=[])
     return Verdict(Reason.UNSCHEDULABLE, f"No other node takes the pods, so {nodes} may be used again.")
+
+
+def _may_pass(said: str) -> bool:
+    """Only Kubernetes' own scheduler says why each node will not do."""
+    return "nodes are available" not in said or bool(_BUSY.search(said))

@@ -3,6 +3,7 @@
 import bisect
 from datetime import timedelta
 
+from trainingrun.api.base import quantity
 from trainingrun.api.names import ANNOTATION_MLFLOW_PARENT, TAG_PARENT_RUN, TAG_REPLICA
 from trainingrun.api.results import ExternalError
 from trainingrun.api.spec import Spec
@@ -73,7 +74,7 @@ def create(ctx: ReconcileContext, spec: Spec) -> None:
             ctx.set_phase(Phase.PENDING, Reason.WAITING_FOR_TRACKING, problem.message)
         return
     # Only the write of the intent proves that there is no job yet, and was none.
-    if ctx.status.attempt == ctx.run.status.attempt:
+    if not ctx.begun:
         ctx.require_live_read()
     ctx.actions.append(Create(ctx.status.attempt, registry.expand(_attempt(ctx, spec, engine))))
 
@@ -132,8 +133,8 @@ def _attempt(ctx: ReconcileContext, spec: Spec, engine: Engine, nodes: int | Non
     run, status = ctx.run, ctx.status
     if nodes := nodes or status.nodes:
         spec = spec.model_copy(update={"nodes": nodes})
-    if status.memory:
-        spec = with_memory(spec, status.memory)
+    if status.memory and (most := ctx.policy.retry.max_memory):
+        spec = with_memory(spec, min(status.memory, most, key=quantity))
     if status.current and status.current.tracking:
         spec = spec.model_copy(update={"tracking": status.current.tracking})
     return Attempt(

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from trainingrun.api.status import Phase, Reason
-from trainingrun.lifecycle.attempt import create, deadlines, interruptions, losses, progress
+from trainingrun.lifecycle.attempt import create, deadlines, interruptions, losses, progress, queueing
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.diagnosis import late_master, pending, root_cause
 from trainingrun.lifecycle.observed.attempt import LiveAttempt
@@ -53,6 +53,8 @@ def leader_trained(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | Non
             return _await_upload(ctx, leader)
         # Stored now, because the leader's pod may be gone by the time that the others end.
         ctx.update_attempt(leader_done_at=ctx.stamp)
+        if queueing.ran_whole(ctx, leader):
+            ctx.update_attempt(running_since=ctx.current.running_since or ctx.stamp)
         take_output(ctx, leader)
     return _await_others(ctx, attempt)
 

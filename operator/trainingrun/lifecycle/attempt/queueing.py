@@ -23,8 +23,23 @@ _GAVE_UP = "DeactivatedDueToRequeuingLimitExceeded"
 
 
 def own_pods(ctx: ReconcileContext) -> list[Pod]:
-    """Less those that a queue took back, before the job was admitted again."""
-    return [pod for pod in _all_pods(ctx) if not (recalled(ctx, pod) and (pod.troubled or pod.gone))]
+    """Less those that a queue took back, before the job was admitted again, and those that came too late."""
+    pods = [pod for pod in _all_pods(ctx) if not (recalled(ctx, pod) and (pod.troubled or pod.gone))]
+    needless = _admitted_after_the_end(ctx)
+    return [pod for pod in pods if not (needless and pod.created >= needless)]
+
+
+def _admitted_after_the_end(ctx: ReconcileContext) -> datetime | None:
+    """When the queue started the other pods once more, although the leader had trained."""
+    leaders = (pod for pod in _all_pods(ctx) if pod.replica == ctx.current.leader and pod.trained)
+    done = next((pod.trainer.finished for pod in leaders), ctx.current.leader_done_at)
+    admitted = ctx.current.admission.time
+    return admitted if done and admitted and done < admitted else None
+
+
+def ran_whole(ctx: ReconcileContext, leader: Pod) -> bool:
+    """For a leader whose success is seen only after its queue has taken the other pods."""
+    return (recalled(ctx, leader) and ctx.current.admission.started) or bool(_admitted_after_the_end(ctx))
 
 
 def _all_pods(ctx: ReconcileContext) -> list[Pod]:
@@ -88,6 +103,7 @@ def _recall(ctx: ReconcileContext, job: Job, pods: Sequence[Pod], had_pods: bool
             stood = ctx.status.reason not in (Reason.STARTING, Reason.QUEUED)
             obstacle = f"{ctx.status.reason}: {one_line(ctx.status.message or '', 500)}" if stood else None
             _note(ctx, starting_seconds=spent, obstacle=obstacle or current.admission.obstacle)
+        _note(ctx, started=current.running_since is not None)
         ctx.update_attempt(queued=True, running_since=None, pods_digest=None)
     if pods:
         ctx.update_attempt(recalled_until=max(pod.created for pod in pods))

@@ -17,6 +17,7 @@ from trainingrun.lifecycle.observed.attempt import LiveAttempt
 from trainingrun.lifecycle.observed.job import Job
 from trainingrun.lifecycle.observed.pod import Pod
 from trainingrun.lifecycle.plan import AwaitCheckpoint, CreateProbe, DeleteJob, DeletePod
+from trainingrun.lifecycle.quota import claims
 from trainingrun.lifecycle.rules import Verdict
 
 # How long pods get to find a node, and placeholders to be made and judged.
@@ -63,7 +64,7 @@ def grow(ctx: ReconcileContext, attempt: LiveAttempt) -> Verdict | None:
     if notes.probed and not ctx.passed(notes.probed + ctx.settings.grow_after):
         return None
     # Room that another run waits for is not ours to take.
-    if ctx.observed.claimants or _probes(ctx):
+    if claims.others_wait(ctx) or _probes(ctx):
         ctx.wake_in(_PATIENCE)
     elif ctx.ask(AwaitCheckpoint(leader.name, leader.sync.name)) and (made := create.as_created(ctx)):
         ctx.set(resizing=notes.replace(probing_since=ctx.stamp))

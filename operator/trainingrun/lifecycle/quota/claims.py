@@ -24,7 +24,14 @@ _LONGEST_PAUSE = timedelta(minutes=5)
 
 def is_open(ctx: ReconcileContext) -> bool:
     """Whether the attempt has yet to get its room."""
-    return ctx.status.quota is None or ctx.status.quota.state == "Waiting"
+    claim = ctx.status.quota
+    return not ctx.attempt_jobs and (claim is None or claim.state != "Starting")
+
+
+def others_wait(ctx: ReconcileContext) -> bool:
+    lacking = shortages(ctx.observed.quotas, claimants := ctx.observed.claimants)
+    hopeless = {uid for uid, each in lacking.items() if each.for_ever}
+    return any(each.claim.state != "Lapsed" and each.uid not in hopeless for each in claimants)
 
 
 def shortage(ctx: ReconcileContext, attempt: Attempt) -> Shortage | None:
@@ -38,7 +45,7 @@ def _claim(ctx: ReconcileContext, attempt: Attempt) -> QuotaClaim | None:
     if claim is None and (not quotas or kueue_queue(attempt)):
         return None
     needs = demand.needs(demand.pod_sets(attempt), quotas, claim.extra if claim else {})
-    return (claim or _new_claim(ctx)).replace(needs=needs) if claim or needs else None
+    return (claim or _new_claim(ctx)).replace(state="Waiting", needs=needs) if claim or needs else None
 
 
 def _lacks(ctx: ReconcileContext, claim: QuotaClaim) -> Shortage | None:
@@ -51,8 +58,12 @@ def must_wait(ctx: ReconcileContext, attempt: Attempt) -> bool:
     """Before the job is created. If not, the room is kept for it."""
     if not is_open(ctx) or (claim := _claim(ctx, attempt)) is None:
         return False
+    lacking = _lacks(ctx, claim)
+    # Room that was kept in vain is not kept again, or a job that is always refused would starve the others.
+    if not lacking and ctx.status.quota and ctx.status.quota.state == "Lapsed" and not ctx.begun:
+        return False
     ctx.set(quota=claim)
-    if lacking := _lacks(ctx, claim):
+    if lacking:
         ctx.set_phase(Phase.PENDING, Reason.QUOTA_EXCEEDED, _explain(lacking))
         return True
     if claim.until and not ctx.passed(claim.until):
@@ -90,14 +101,16 @@ def review(ctx: ReconcileContext) -> None:
     if (claim := status.quota) is None:
         return
     pods = [pod for pod in ctx.observed.pods if pod.attempt == status.attempt]
-    made = ctx.live and (ctx.current.queued or len(pods) >= ctx.current.pods)
+    queued = ctx.live and ctx.current.queued
+    made = (queued and not claim.refusals) or (ctx.live and len(pods) >= ctx.current.pods)
+    stuck = not ctx.live and any(p.deleted and not p.gone and ctx.passed(p.deleted + _KEPT_FOR) for p in pods)
     if (
         made
         or status.phase != Phase.PENDING
         or status.reason in (Reason.BACKING_OFF, Reason.WAITING_FOR_INPUT)
     ):
         ctx.set(quota=None)
-    elif claim.state == "Starting" and claim.until and ctx.passed(claim.until):
+    elif queued or stuck or (claim.state == "Starting" and claim.until and ctx.passed(claim.until)):
         ctx.set(quota=claim.replace(state="Lapsed", until=None))
 
 
