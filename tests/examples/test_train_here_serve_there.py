@@ -19,8 +19,8 @@ def there(cloud, ns, namespace):
 def test_the_best_trial_is_served_on_another_cluster(ns, there, short, monkeypatch, record_property):
     home, example = ns.cluster, Example("train-here-serve-there")
     if short:
-        example.spec["parameters"]["epochs"] = 3
-        example.spec["sweep"]["parameters"][1]["values"] = [0.9]
+        example.spec["parameters"]["epochs"] = 8
+        example.spec["sweep"]["maxTrials"] = 2
     ns.kubectl("apply", "-f", EXAMPLES / "setup" / "quota.yaml")
     ns.recorders["quota"] = quota = Recorder(ns, "resourcequotas")
     files = [f"--from-file={TRAINER / name}" for name in ("train_tf.py", "mnist.py")]
@@ -30,16 +30,21 @@ def test_the_best_trial_is_served_on_another_cluster(ns, there, short, monkeypat
 
     names = [each["metadata"]["name"] for each in ns.list("trainingruns")]
     trials = {name: ns.run(name) for name in names if name != run.name}
-    assert len(trials) == status["sweep"]["succeeded"] == (2 if short else 4)
-    for trial in trials.values():
+    assert len(trials) == status["sweep"]["succeeded"] + status["sweep"]["stopped"] >= 2
+    assert short or status["sweep"]["stopped"]
+    finished = {name: trial for name, trial in trials.items() if trial.status["phase"] == "Succeeded"}
+    for trial in finished.values():
         roles = [pod["metadata"]["labels"]["training.kubeflow.org/replica-type"] for pod in trial.pods()]
         assert roles == ["chief", "worker"]
         assert trial.status["tracking"]["params"]["world_size"] == "2"
     assert any(each["status"].get("used", {}).get("limits.memory", "0") != "0" for each in quota.versions)
 
-    accuracies = {name: metrics(trial)["accuracy"] for name, trial in trials.items()}
+    eventually(lambda: sum("summary" in each.status for each in trials.values()) > 1, "a second result")
+    accuracies = {
+        name: metrics(trial)["accuracy"] for name, trial in trials.items() if "summary" in trial.status
+    }
     best = status["sweep"]["best"]
-    assert accuracies[best["run"]] == max(accuracies.values()) > min(accuracies.values())
+    assert accuracies[best["run"]] == max(accuracies[name] for name in finished) > min(accuracies.values())
     source = home.mlflow.get("registered-models/alias", name="mnist-tf", alias="best")["model_version"][
         "source"
     ]
@@ -66,5 +71,6 @@ def test_the_best_trial_is_served_on_another_cluster(ns, there, short, monkeypat
     assert served >= 0.9
     assert served == pytest.approx(accuracies[best["run"]], abs=0.0011)
     record_property(
-        example.name, f"best of {len(trials)} trials {best['parameters']}, served accuracy {served:.3f}"
+        example.name,
+        f"best of trials {status['sweep']['trials']} {best['parameters']}, served accuracy {served:.3f}",
     )
