@@ -217,6 +217,7 @@ added since:
   reasons: >
     Preempted Resized
   fields: >
+    status.requirements status.interrupted[].requirements
     spec.engine=Trainer spec.jobMetadata spec.jobMetadata.annotations spec.jobMetadata.labels spec.minNodes
     spec.register.ifBetter.direction spec.retry.maxMemory spec.steps[].engine=Trainer
     spec.steps[].gates[].aggregate=Last spec.steps[].gates[].aggregate=Max spec.steps[].gates[].aggregate=Min

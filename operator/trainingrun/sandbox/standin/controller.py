@@ -96,7 +96,9 @@ class StandIn:
 
     async def _child(self, job: KubeflowJob, kind: str, name: str) -> Object | None:
         child = await self._kube.find(core(job.namespace, f"{kind.lower()}s", name))
-        owners = child["metadata"].get("ownerReferences", []) if child else []
+        if child is None or child["metadata"].get("labels", {}).get(f"{LABEL}job-name") != job.name:
+            return None
+        owners = child["metadata"].get("ownerReferences", [])
         return child if any(owner["uid"] == job.uid for owner in owners) else None
 
     async def _create_replicas(self, job: KubeflowJob, memory: _Memory) -> dict[str, Object]:
