@@ -34,6 +34,9 @@ def pytest_runtest_setup(item: pytest.Function) -> None:
         pytest.skip("kind has neither Trainer nor Kueue")
     if ON_KUBELETS and not (RUN_ALL or any(map(item.get_closest_marker, ("kubelet", "both_tiers")))):
         pytest.skip("kubelets cannot change its result; TRAININGRUN_TEST_ALL=1 runs it here too")
+    engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+    if ON_KUBELETS and engine == "Trainer" and not (RUN_ALL or item.get_closest_marker("ci")):
+        pytest.skip("its pods are the Job engine's; TRAININGRUN_TEST_ALL=1 runs it here too")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -104,6 +104,7 @@ if ATTEMPT == 1:
 
 @pytest.mark.both_tiers
 @pytest.mark.case(2)
+@pytest.mark.ci
 def test_three_gloo_ranks_meet_again_after_one_has_exited(ns, engine):
     script = """
 import torch, torch.distributed as dist
