@@ -105,6 +105,7 @@ def first_checkpoints(run):
 
 @pytest.mark.fault("B12")
 @pytest.mark.fault("D10")
+@pytest.mark.fault("F1")
 def test_the_first_release_s_runs_resume_stay_finished_and_give_their_outputs(
     ns, operator, release, tmp_path
 ):
@@ -141,11 +142,19 @@ def test_the_first_release_s_runs_resume_stay_finished_and_give_their_outputs(
     pipeline = ns.shell(
         'echo stepped >"$TRAININGRUN_OUTPUT_DIR/model"', "pipeline", steps=[{"name": "a"}, {"name": "b"}]
     )
+    search = {"strategy": "Random", "parameters": [{"name": "x", "values": [1, 2]}], "seed": 5}
+    sweep = ns.python(
+        'log_metric("score", PARAMETERS["x"])',
+        "sweep",
+        sweep=search | {"objective": {"metric": "score"}, "maxTrials": 2, "parallelism": 2},
+        tracking=ns.cluster.defaults["tracking"],
+    )
     eventually(lambda: first_checkpoints(paused) == ["step-1/rank0", "step-1/rank1"], "the checkpoint")
     paused.patch(suspend=True)
     paused.wait("Suspended")
     eventually(lambda: not paused.pods() and not paused.jobs(), "the suspended run's pods to go")
     outputs = [run.wait("Succeeded")["output"]["uri"] for run in (plain, pipeline)]
+    sweep.wait("Succeeded")
     eventually(
         lambda: all(
             "trainingrun.dev/receipt" in ns.run(n).get()["metadata"].get("annotations", {})
@@ -153,11 +162,14 @@ def test_the_first_release_s_runs_resume_stay_finished_and_give_their_outputs(
         ),
         "the receipts",
     )
+    eventually(
+        lambda: '"closed"' in str(sweep.get()["metadata"].get("annotations")), "the sweep's last write"
+    )
     assert operator.stop() == 0
     old = {release.folder / "operator/trainingrun"}
     assert release.started() == {"operator": old, "agent": old, "submit": old}
     finished = versions()
-    assert len(finished) == 4
+    assert len(finished) == 7
 
     release.upgrade()
     ns.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / CRD)
@@ -192,6 +204,16 @@ def test_the_first_release_s_runs_resume_stay_finished_and_give_their_outputs(
     for run in (plain, pipeline):
         run.patch(nodes=1, framework="PyTorch")
         run.wait("Succeeded", revision=1, attempt=1)
-    assert [ns.run(name).status["attempt"] for name in finished] == [1] * 4
+    assert [ns.run(name).status["attempt"] for name in finished] == [1] * 7
+
+    # That release drew one value twice. Those trials stay, and the one point that is left is added.
+    sweep.patch(sweep={"maxTrials": 9})
+    assert sweep.wait("Succeeded", revision=1)["sweep"]["trials"] == "sss"
+    trials = ns.list("trainingruns", "trainingrun.dev/parent=sweep")
+    assert [(each["spec"]["parameters"]["x"], each["status"]["attempt"]) for each in trials] == [
+        (1, 1),
+        (1, 1),
+        (2, 1),
+    ]
     new = {Path(trainingrun.__file__).parent}
     assert release.started() == {"operator": new, "agent": new, "submit": new, "model": new}
