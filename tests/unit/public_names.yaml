@@ -211,7 +211,7 @@ added since:
   chartValues: >
     timings.growAfter
   metrics: >
-    trainingrun_run_seconds_total trainingrun_gpus_held trainingrun_gpus_wanted trainingrun_busy_workers
+    trainingrun_run_seconds trainingrun_gpus_held trainingrun_gpus_wanted trainingrun_busy_workers
   settings: >
     TRAININGRUN_GROW_AFTER
   reasons: >
