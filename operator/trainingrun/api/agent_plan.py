@@ -22,6 +22,8 @@ STACKS_VOLUME = "trainingrun-stacks"
 LOG_FOLDER = "logs/"
 PARAMETERS_FILE = "parameters.json"
 RECORD_FILE = "run.json"
+# In the output: what a function that was submitted from Python returned.
+RETURN_FILE = "trainingrun-return.json"
 OUTPUT_FOLDER = "output/"
 CHECKPOINT_FOLDER = "checkpoints/"
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from trainingrun.api.names import ANNOTATION_STOPPED
-from trainingrun.api.status import Phase, Reason
+from trainingrun.api.status import Failure, Phase, Reason
 from trainingrun.client.runs import RunView
 
 STOPPED = "Stopped"
@@ -70,3 +70,14 @@ def _with_child(part: ChildSummary, child: RunView | None) -> ChildSummary:
     if child.observed and status.phase and (not part.ended or status.phase == part.phase):
         return ChildSummary(part.name, status.phase, status.reason, status.message, status.summary, child)
     return ChildSummary(part.name, part.phase, part.reason, part.message, part.summary, child)
+
+
+def failure_of(run: RunView) -> tuple[ChildSummary | None, Failure | None]:
+    """The latest evidence, and the step or trial that it is from.
+
+    A sweep keeps none of its own, and a pipeline none until it ends.
+    """
+    part = next(iter(troubled_parts(run)), None)
+    if part and part.run and part.run.status.sweep:
+        return failure_of(part.run)
+    return part, (part.run if part and part.run else run).status.failure

@@ -57,12 +57,16 @@ class Connection:
         context: str | None = None,
         namespace: str | None = None,
         on_delay: Callable[[str], None] = lambda reason: None,
+        isolated: bool = False,
     ) -> None:
-        """`on_delay` is told why a call that waits for the cluster is taking long."""
+        """`on_delay` is told why a call that waits for the cluster is taking long.
+
+        `isolated` is for a sandbox: the MLflow server and the store that the user's variables name are not its own.
+        """
         from kubernetes.client import Configuration
         from kubernetes.client.rest import RESTClientObject
 
-        self.on_delay = on_delay
+        self.on_delay, self.isolated = on_delay, isolated
         self._settings = Configuration()
         usual = _log_in(self._settings, kubeconfig, context)
         self.namespace = namespace or usual or "default"
@@ -93,12 +97,12 @@ class Connection:
             return None
 
     def items(self, path: str, **query: object) -> list[Obj]:
-        page = self.get(path, limit=500, **query)
-        found: list[Obj] = page["items"]
+        return [item for page in self.pages(path, **query) for item in page["items"]]
+
+    def pages(self, path: str, **query: object) -> Iterator[Obj]:
+        yield (page := self.get(path, limit=500, **query))
         while token := page["metadata"].get("continue"):
-            page = self.get(path, limit=500, **query, **{"continue": token})
-            found += page["items"]
-        return found
+            yield (page := self.get(path, limit=500, **query, **{"continue": token}))
 
     def send(
         self,
@@ -109,7 +113,7 @@ class Connection:
         /,
         **query: object,
     ) -> Obj:
-        data = self._open(method, path, query, body, content_type, stream=False).data
+        data = self._open(method, path, query, body, content_type, False, TIMEOUT_SECONDS).data
         try:
             answer: Obj = json.loads(data)
         except ValueError as error:
@@ -118,17 +122,24 @@ class Connection:
             ) from error
         return answer
 
-    def stream(self, path: str, **query: object) -> Iterator[bytes]:
+    def stream(self, path: str, longest_silence: float | None = None, /, **query: object) -> Iterator[bytes]:
         """The body's pieces as they arrive, for as long as the server keeps it open."""
         from urllib3.exceptions import HTTPError
 
-        response = self._open("GET", path, query, None, "application/json", stream=True)
+        response = self._open("GET", path, query, None, "application/json", True, longest_silence)
         try:
             yield from response.stream(2**16)
         except HTTPError as error:
             raise Unreachable(f"lost the connection to {self.host}") from error
         finally:
             response.close()
+
+    def watch(self, path: str, seconds: int, **query: object) -> Iterator[Obj]:
+        """Events for that long. A connection that has gone dead raises Unreachable soon after."""
+        pending = b""
+        for piece in self.stream(path, seconds + 10, watch="true", timeoutSeconds=seconds, **query):
+            *lines, pending = (pending + piece).split(b"\n")
+            yield from map(json.loads, lines)
 
     def websocket(self, path: str, protocol: str, **query: object) -> WebSocket:
         from kubernetes.stream.ws_client import create_websocket
@@ -152,7 +163,14 @@ class Connection:
         return {login["key"]: login["value"] for login in logins if login["value"]}
 
     def _open(
-        self, method: str, path: str, query: dict[str, object], body: object, content_type: str, stream: bool
+        self,
+        method: str,
+        path: str,
+        query: dict[str, object],
+        body: object,
+        content_type: str,
+        stream: bool,
+        read_timeout: float | None,
     ) -> BaseHTTPResponse:
         import urllib3
 
@@ -168,7 +186,7 @@ class Connection:
                 body=None if body is None else json.dumps(body),
                 headers=headers,
                 preload_content=not stream,
-                timeout=urllib3.Timeout(connect=10, read=None if stream else TIMEOUT_SECONDS),
+                timeout=urllib3.Timeout(connect=10, read=read_timeout),
                 retries=False,
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:

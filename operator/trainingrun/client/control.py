@@ -1,4 +1,4 @@
-"""Suspends, resumes, cancels and reruns. Each is one small patch of the spec.
+"""Suspends, resumes, cancels, reruns and deletes. All but the last are one small patch of the spec.
 
 Undoing removes the field, so that the spec matches its file again.
 """
@@ -60,6 +60,13 @@ def rerun(cluster: Connection, run: RunView) -> ControlResult:
     _patch(cluster, parent or run, spec | {"suspend": None, "cancel": None})
     waits = run.status.phase == Phase.RUNNING and (parent or run).spec.get("updatePolicy") != "Restart"
     return ControlResult(deferred=waits, parent=parent)
+
+
+def delete(cluster: Connection, run: RunView) -> ControlResult:
+    """Its jobs, steps and trials go with it. What is in storage and in MLflow stays."""
+    options = {"preconditions": {"uid": run.uid}, "propagationPolicy": "Background"}
+    cluster.send("DELETE", runs_path(cluster.namespace, run.name), options)
+    return ControlResult()
 
 
 def _parent(cluster: Connection, run: RunView) -> RunView | None:

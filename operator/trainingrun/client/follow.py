@@ -1,6 +1,5 @@
 """Follows one run until it ends, or many for as long as the caller reads. Both outlast an outage."""
 
-import json
 import time
 from collections.abc import Callable, Iterator
 
@@ -53,12 +52,9 @@ def changes(
     path = runs_path(None if all_namespaces else cluster.namespace)
     while True:
         try:
-            pending = b""
-            for piece in cluster.stream(path, watch="true", labelSelector=selector, timeoutSeconds=600):
-                *lines, pending = (pending + piece).split(b"\n")
-                for event in map(json.loads, lines):
-                    if event["type"] != "ERROR":
-                        yield RunView(event["object"]), event["type"] == "DELETED"
+            for event in cluster.watch(path, 600, labelSelector=selector):
+                if event["type"] != "ERROR":
+                    yield RunView(event["object"]), event["type"] == "DELETED"
         except ClusterError as error:
             if not error.transient:
                 raise

@@ -1,5 +1,6 @@
 """A schedule as users see it: looking it up, pausing it, and firing it by hand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -77,6 +78,17 @@ def runs_of(cluster: Connection, schedule: ScheduleView) -> list[RunView]:
     """Oldest first."""
     runs = list_runs(cluster, f"{names.LABEL_SCHEDULE}={run_label(schedule.name)}")
     return sorted(runs, key=lambda run: run.body["metadata"]["creationTimestamp"])
+
+
+def champion(runs: Sequence[RunView]) -> RunView | None:
+    """The last of a schedule's runs to take the alias."""
+    took = [run for run in runs if run.status.model and run.status.model.alias and run.status.completion_time]
+    return max(took, key=lambda run: (str(run.status.completion_time), run.name), default=None)
+
+
+def delete_schedule(cluster: Connection, schedule: ScheduleView) -> None:
+    options = {"preconditions": {"uid": schedule.uid}, "propagationPolicy": "Background"}
+    cluster.send("DELETE", schedules_path(cluster.namespace, schedule.name), options)
 
 
 def set_suspended(cluster: Connection, schedule: ScheduleView, suspended: bool) -> bool:

@@ -14,6 +14,10 @@ class ObjectView:
         return str(self.body["metadata"]["name"])
 
     @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
     def uid(self) -> str:
         return str(self.body["metadata"]["uid"])
 

@@ -12,7 +12,7 @@ from trainingrun.cli.printers.tables import Cell, headings, table
 from trainingrun.cli.printers.text import one_line, paint, printable, short_number, wrapped
 from trainingrun.cli.printers.trials import leaderboard_lines, savings_text
 from trainingrun.cli.printers.usage import usage_facts
-from trainingrun.client.children import troubled_parts
+from trainingrun.client.children import failure_of, troubled_parts
 from trainingrun.client.durations import age, span
 from trainingrun.client.pods.ranks import PodView
 from trainingrun.client.runs import RunView
@@ -75,11 +75,8 @@ def warnings(run: RunView) -> list[str]:
 
 
 def failure_lines(run: RunView) -> list[str]:
-    # A sweep keeps no evidence of its own, and a pipeline none until it ends.
-    part = next(iter(troubled_parts(run)), None)
-    if part and part.run and part.run.status.sweep:
-        return failure_lines(part.run)
-    if (failure := part.run.status.failure if part and part.run else run.status.failure) is None:
+    part, failure = failure_of(run)
+    if failure is None:
         return []
     facts = {
         "pod": failure.pod,

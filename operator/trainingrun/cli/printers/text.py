@@ -1,27 +1,14 @@
 """Text for terminals and pipes. Nothing from a cluster or a file reaches a terminal as a control code."""
 
 import os
-import re
 import shutil
 import sys
 import textwrap
 from typing import TextIO
 
-# Whole escape sequences first (CSI, OSC, two-character), so that no "[31m" is left behind; then any other
-# control character but tab and newline, and the marks that reorder text.
-_CONTROL = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[@-_]"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-)
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub("", text)
-
-
-def one_line(value: object) -> str:
-    return " ".join(printable(str(value)).split())
-
+from trainingrun.client.text import one_line as one_line
+from trainingrun.client.text import printable as printable
+from trainingrun.client.text import short_number as short_number
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
 
@@ -49,11 +36,3 @@ def wrapped(text: str, indent: str = "") -> list[str]:
     width = max(shutil.get_terminal_size().columns - 1 - len(indent), 20)
     lines = textwrap.wrap(one_line(text), width, break_long_words=False, break_on_hyphens=False)
     return [indent + line for line in lines]
-
-
-def short_number(text: str) -> str:
-    try:
-        value = float(text)
-    except ValueError:
-        return text
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else "NaN" if value != value else f"{value:.5g}"

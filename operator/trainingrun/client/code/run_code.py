@@ -46,6 +46,12 @@ def attach(cluster: Connection, body: Obj, storage: Obj, folder: Path) -> tuple[
     return uri, replaced
 
 
+def upload_alone(cluster: Connection, spec: Obj, storage: Obj, folder: Path) -> str:
+    """Uploads the folder and returns its address, whatever code a run of that name has now."""
+    settings = {name: value for name, value in spec.items() if name not in ("steps", "code")}
+    return attach(cluster, {"kind": names.KIND, "metadata": {}, "spec": settings}, storage, folder)[0]
+
+
 def _code_in_use(cluster: Connection, body: Obj) -> str | None:
     name = body["metadata"].get("name")
     path_of = schedules_path if lint.is_schedule(body) else runs_path

@@ -1,6 +1,7 @@
 """Ranks runs by a metric, and gives the parameters and metrics to compare them by."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trainingrun.api.base import Obj, scalar_text
@@ -34,8 +35,16 @@ def sorted_by_metric(runs: list[RunView], metric: str, ascending: bool) -> list[
     return sorted(runs, key=rank)
 
 
+def differing(records: Sequence[Obj]) -> list[str]:
+    """The names of the parameters that are not the same in all of these `comparison_record`s."""
+    every = sorted({name for record in records for name in record["parameters"]})
+    return [name for name in every if len({record["parameters"].get(name) for record in records}) > 1]
+
+
 def comparison_record(run: RunView) -> Obj:
     asked = {name: scalar_text(value) for name, value in run.spec.get("parameters", {}).items()}
+    if run.status.sweep and run.status.sweep.best:
+        asked |= run.status.sweep.best.parameters
     logged = run.status.tracking.params if run.status.tracking else {}
     # What the script logged wins, as it belongs with the metrics even while an edit waits. Argument
     # parsers turn --batch-size into batch_size.

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from trainingrun.agent import record as records
 from trainingrun.api.addresses import from_mlflow, is_stored
+from trainingrun.api.agent_plan import RETURN_FILE
 from trainingrun.api.base import Obj
 from trainingrun.api.defaults import apply_defaults
 from trainingrun.api.errors import InvalidSpec, parse
@@ -65,6 +66,14 @@ class ModelFinder:
                 return FoundModel(output_in(self._open_store(uri, None, endpoint), uri, self.path))
             return self._of_run(get_run(self._cluster, reference))
 
+    def of_run(self, run: RunView) -> FoundModel:
+        with downloading("the model"):
+            return self._of_run(run)
+
+    def output_of(self, run: RunView, uri: str) -> StoredOutput:
+        with downloading("the output"):
+            return output_in(self._open_store(uri, _result_spec(run)), uri, self.path)
+
     def _registered(self, wanted: ModelReference) -> FoundModel:
         if server := own_server():
             spec: Obj | None = {} if self.cluster_named else None
@@ -98,12 +107,14 @@ class ModelFinder:
         elif not run.observed:
             remark = f"this is revision {status.revision}, from before the latest edit of {run.name}"
         # Of a step that was deleted, a pipeline keeps only the address.
-        if (output := status.output) and (output.files or (output.files is None and run.succeeded)):
-            files = output_in(self._open_store(output.uri, spec), output.uri, self.path)
-            return FoundModel(files, remark=remark)
+        output = status.output
+        only_a_value = output and status.model and output.paths == [RETURN_FILE]
+        if output and not only_a_value and (output.files or (output.files is None and run.succeeded)):
+            return FoundModel(self.output_of(run, output.uri), remark=remark)
         if status.model is None:
             raise TrainingRunError(_nothing_to_pull(run))
-        server = own_server() or server_of(self._cluster, self._tracking(spec))
+        own = None if self._cluster.isolated else own_server()
+        server = own or server_of(self._cluster, self._tracking(spec))
         if server is None:
             raise TrainingRunError(f"Set {ADDRESS_VARIABLE} to the server that has {status.model.reference}.")
         found = self._of_version(server, _version_of(server, status.model), spec)

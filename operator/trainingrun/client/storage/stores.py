@@ -67,7 +67,7 @@ def access_for(cluster: Connection, storage: Obj, uri: str) -> Access:
         if key in data
     }
     return Access(
-        own_endpoint(uri) or storage.get("endpoint"),
+        (None if cluster.isolated else own_endpoint(uri)) or storage.get("endpoint"),
         storage.get("region"),
         keys,
         f"Secret {name}" if keys else "the environment",
