@@ -3,6 +3,7 @@
 The loop is written out because Keras 3's `fit` does not support this strategy.
 """
 
+import argparse
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -58,8 +59,10 @@ def save_model(weights: Sequence[np.ndarray], path: str, signature: Any) -> None
     )
 
 
-def main() -> None:
-    flags = mnist.parse_flags()
+def train(epochs: int, lr: float, momentum: float, batch_size: int, seed: int = 0, pause: float = 0) -> None:
+    flags = argparse.Namespace(
+        epochs=epochs, lr=lr, momentum=momentum, batch_size=batch_size, seed=seed, pause=pause
+    )
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     leads, world = strategy.extended.should_checkpoint, strategy.num_replicas_in_sync
     training, held_out = mnist.load()
@@ -112,4 +115,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    train(**vars(mnist.parse_flags()))

@@ -230,8 +230,8 @@ def test_doctor_names_the_line_of_a_manifest_that_is_not_valid(cli):
     assert error.count("error") == 1
 
 
-def test_the_python_guide_runs_as_printed(ns):
-    page = (ROOT / "docs/how-to/python.md").read_text()
+def test_the_first_releases_python_guide_runs_as_printed(ns):
+    page = ns.cluster.command("git", "show", "41f0cbc:docs/python.md").stdout
     script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     script = script.replace('NAMESPACE = "default"', f"NAMESPACE = {ns.name!r}")
     out = ns.cluster.command(sys.executable, "-c", script).stdout

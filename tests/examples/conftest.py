@@ -23,6 +23,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--short", action="store_true", help="train less, and expect less")
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "long: is left out with --short")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("long") and item.config.getoption("short"):
+        pytest.skip("runs in `make examples` without SHORT=1")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Function) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
@@ -52,7 +61,9 @@ def cloud(sandboxes: Path) -> Cluster:
 
 @pytest.fixture(scope="session")
 def home(sandboxes: Path, cloud: Cluster) -> Cluster:
-    clusters = {"cloud": {"kubeconfig": cloud.env["KUBECONFIG"], "namespaces": [LENDING]}}
+    clusters = {
+        "cloud": {"kubeconfig": cloud.env["KUBECONFIG"], "namespaces": [LENDING, f"{LENDING}-python"]}
+    }
     return start_sandbox(sandboxes / "home", CLUSTERS=json.dumps(clusters))
 
 

@@ -5,26 +5,26 @@ from datetime import datetime
 import pytest
 
 from harness import ApiError, Kube, eventually
-from harness.examples import EXAMPLES, LENDING, PATIENCE, Example, metrics, step, stored
+from harness.examples import EXAMPLES, LENDING, PATIENCE, Example, metrics, python_form, step, stored
 from harness.kube import Recorder
 
 GPUS = "requests.nvidia.com/gpu"
 
 
 @pytest.fixture
-def ns(home, namespace):
-    return namespace(home, name=LENDING)
+def ns(home, namespace, request):
+    return namespace(home, name=f"{LENDING}-python" if "python" in request.node.name else LENDING)
 
 
 @pytest.fixture
 def there(cloud, home, ns, namespace):
     """The cloud's namespace, set up as docs/how-to/examples.md says."""
-    there = namespace(cloud, name=LENDING)
+    there = namespace(cloud, name=ns.name)
     keys = Kube(ns.kubeconfig, "default").get("secrets", "trainingrun-s3")["data"]
     there.patch("secrets", "trainingrun-s3", {"data": keys})
     there.set_defaults(**home.defaults)
     there.kubectl("apply", "-f", EXAMPLES / "setup" / "cloud.yaml")
-    secret = cloud.command(EXAMPLES / "setup" / "cloud-keys.sh", there.kubeconfig, LENDING).stdout
+    secret = cloud.command(EXAMPLES / "setup" / "cloud-keys.sh", there.kubeconfig, ns.name).stdout
     for each in (ns, there):
         each.kubectl("create", "-f", "-", stdin=secret)
     there.recorders["quota"] = Recorder(there, "resourcequotas")
@@ -101,6 +101,17 @@ def test_a_borrowed_gpu_is_given_back_whatever_happens(ns, there, short, record_
     )
     assert datetime.now(end.tzinfo) >= end
     record_property(example.name, f"accuracy {accuracy:.3f}, {len(checkpoints)} checkpoints seen in S3")
+
+
+@pytest.mark.long
+def test_the_python_form_borrows_the_gpu_too(ns, there, record_property):
+    printed = python_form(ns, "elastic_compute")
+    accuracy = metrics(step(ns.run("elastic-compute"), "train"))["accuracy"]
+    assert accuracy >= 0.9
+    assert printed.splitlines()[-1] == f"accuracy {accuracy:.3f} after 20 epochs"
+    assert [gpus(pod) for pod in there.list("pods", "trainingrun.dev/run")] == ["1"]
+    expect_grants(there, 0, 1, 0)
+    record_property("elastic_compute.py", f"accuracy {accuracy:.3f}")
 
 
 def gpus(pod):

@@ -3,7 +3,7 @@ import pytest
 import requests
 
 from harness import IMAGE, Kube, eventually, free_port
-from harness.examples import EXAMPLES, PATIENCE, TRAINER, Example, metrics
+from harness.examples import EXAMPLES, PATIENCE, TRAINER, Example, metrics, python_form
 from harness.kube import Recorder
 
 
@@ -74,3 +74,14 @@ def test_the_best_trial_is_served_on_another_cluster(ns, there, short, monkeypat
         example.name,
         f"best of trials {status['sweep']['trials']} {best['parameters']}, served accuracy {served:.3f}",
     )
+
+
+@pytest.mark.long
+def test_the_python_form_tunes_and_registers(ns, record_property):
+    ns.kubectl("apply", "-f", EXAMPLES / "setup" / "quota.yaml")
+    printed = python_form(ns, "train_here_serve_there", "--trials=3")
+    status = ns.run("train-here-serve-there").status
+    assert float(status["sweep"]["best"]["value"]) >= 0.9
+    assert f"{status['model']['reference']} scores {float(status['sweep']['best']['value']):.3f}" in printed
+    assert f"trainingrun model manifest {status['output']['uri']}" in printed
+    record_property("train_here_serve_there.py", f"accuracy {float(status['sweep']['best']['value']):.3f}")

@@ -56,6 +56,11 @@ def script(cluster: Cluster, *arguments: object) -> str:
     return cluster.command(sys.executable, *map(str, arguments), cwd=TRAINER, timeout=PATIENCE).stdout
 
 
+def python_form(ns: Namespace, name: str, *arguments: str) -> str:
+    """Run an example of examples/python, and return what it printed."""
+    return script(ns.cluster, EXAMPLES / "python" / f"{name}.py", f"--namespace={ns.name}", *arguments)
+
+
 def stored(cluster: Cluster, uri: str) -> bytes:
     bucket, _, key = uri.removeprefix("s3://").partition("/")
     return cluster.s3.get_object(Bucket=bucket, Key=key)["Body"].read()

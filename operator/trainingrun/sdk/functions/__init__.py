@@ -1,0 +1,1 @@
+"""Turns a Python function into code and a command, with no pickles."""
