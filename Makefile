@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: bytecode shellcheck bench chaos bench-checkpoint bench-recovery bench-transfer bench-tuning help demo examples frameworks manifests setup test test-stores test-kubelet test-images test-mlflow kind lint
+.PHONY: bytecode shellcheck bench chaos bench-checkpoint bench-dashboard bench-recovery bench-transfer bench-tuning help demo examples frameworks manifests setup test test-stores test-kubelet test-images test-mlflow kind lint
 
 PYTHON ?= python3
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
@@ -75,6 +75,9 @@ chaos: .venv/.dev ## Soak 200 runs in outages, on five SEEDS; SHORT=1 takes a mi
 
 bench-recovery: bytecode ## Time a start and a recovery from each fault, and measure goodput; SECTIONS=
 	$(BIN)/python benchmarks/recovery.py $(SECTIONS)
+
+bench-dashboard: bytecode ## Time the dashboard with 10,000 runs, a million points and a 100 MB log (needs chromium)
+	$(BIN)/python benchmarks/dashboard.py
 
 bench-transfer: .venv/.dev ## Time the agent's transfers beside rclone's
 	$(BIN)/python benchmarks/transfer.py

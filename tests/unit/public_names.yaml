@@ -331,4 +331,16 @@ added since:
     - "doctor: -f --filename --in-pod"
     - "model manifest: --service-account --user"
     - "top: -A --all-namespaces -n --namespace --context --kubeconfig -o --output"
+    - "ui: --port --no-browser -n --namespace --context --kubeconfig"
     - "trials: -n --namespace --context --kubeconfig -o --output"
+  python: >
+    trainingrun:Client trainingrun:Client.local trainingrun:Client.submit trainingrun:Client.schedule trainingrun:Client.get
+    trainingrun:Client.get_schedule trainingrun:Client.list trainingrun:Client.list_schedules trainingrun:Client.close
+    trainingrun:RunHandle.wait trainingrun:RunHandle.logs trainingrun:RunHandle.history trainingrun:RunHandle.download
+    trainingrun:RunHandle.status trainingrun:RunHandle.phase trainingrun:RunHandle.spec trainingrun:RunHandle.metrics
+    trainingrun:RunHandle.steps trainingrun:RunHandle.trials trainingrun:RunHandle.suspend trainingrun:RunHandle.resume
+    trainingrun:RunHandle.cancel trainingrun:RunHandle.rerun trainingrun:RunHandle.delete
+    trainingrun:ScheduleHandle.status trainingrun:ScheduleHandle.runs trainingrun:ScheduleHandle.champion
+    trainingrun:ScheduleHandle.fire trainingrun:ScheduleHandle.suspend trainingrun:ScheduleHandle.resume
+    trainingrun:ScheduleHandle.delete trainingrun:TrainingResult.value trainingrun:TrainingResult.download
+    trainingrun:RunFailed trainingrun:CannotTravel trainingrun:WaitTimedOut trainingrun:TrainingRunError

@@ -38,6 +38,7 @@ SECTIONS: dict[str, dict[str, Command]] = {
     "On a cluster": {
         "submit": Command("Apply a manifest, with a folder of code if you like"),
         "list": Command("List runs and their results"),
+        "ui": Command("Open a dashboard of runs, curves and GPUs in the browser"),
         "top": Command("Show GPUs held and waited for, GPU-hours and goodput"),
         "watch": Command("Follow a run's pods and metric curves until it ends"),
         "logs": Command("Print the logs of every rank and attempt"),

@@ -25,6 +25,33 @@ pytestmark = pytest.mark.sandbox
 
 FOREVER = ["sh", "-c", "setsid sleep 3600 & echo detached; wait"]
 
+CLIENT_AND_DASHBOARD = """
+import re, subprocess, sys, urllib.request
+from trainingrun import Client
+
+def double(x):
+    return 2 * x
+
+client = Client.local()
+starter, doubled = client.submit("trainingrun.yaml"), client.submit(double, name="double", parameters={"x": 21})
+starter.wait().download("out")
+print("returned", doubled.wait(progress=False).value)
+
+command = [sys.executable, "-m", "trainingrun", "ui", "--no-browser", "--kubeconfig", client.kubeconfig]
+ui = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+try:
+    address = ui.stdout.readline().strip()
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
+    while "/runs/" not in (page := browser.open(address).read().decode()):
+        pass
+    for file in [*re.findall('"/(static/.*?)"', page), "static/charts.js", "static/plotly.js"]:
+        assert browser.open(address.partition("?")[0] + file).read()
+finally:
+    ui.terminate()
+    ui.wait()
+print("listed:", *sorted(re.findall('href="/runs/default/(.*?)"', page)))
+"""
+
 
 class Desk:
     """A user's folder. Its TMPDIR is inherited by all that they start, which shows what is left behind."""
@@ -167,7 +194,7 @@ def test_the_demo_trains_on_two_nodes_and_ends_on_its_result(desk: Desk) -> None
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installation_outside_the_checkout_trains_the_starter(desk: Desk, source: str) -> None:
+def test_an_installation_outside_the_checkout_trains_and_shows_the_starter(desk: Desk, source: str) -> None:
     project = desk.folder / "project"
     for name in ("operator", "trainer_image"):
         shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -192,7 +219,11 @@ def test_an_installation_outside_the_checkout_trains_the_starter(desk: Desk, sou
     shutil.rmtree(project)
     assert str(packages) in desk.run(programs / "python", "-c", "import trainingrun; print(trainingrun)")
 
+    assert (packages / "trainingrun" / "py.typed").exists()
+
     desk.run(programs / "trainingrun", "init")
-    output = desk.run(programs / "trainingrun", "run", "--local", "trainingrun.yaml", "--output", "out")
-    assert output.splitlines()[-1].split()[:2] == ["digits", "Succeeded"]
-    assert (desk.folder / "out" / "digits" / "model.pkl").stat().st_size
+    (desk.folder / "notebook.py").write_text(CLIENT_AND_DASHBOARD)
+    output = desk.run(programs / "python", "notebook.py")
+    assert output.splitlines()[-2:] == ["returned 42", "listed: digits double"]
+    assert (desk.folder / "out" / "model.pkl").stat().st_size
+    assert desk.leftovers() == []
