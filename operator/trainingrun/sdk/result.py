@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from trainingrun.api.agent_plan import RETURN_FILE
 from trainingrun.api.status import RegisteredModel
 from trainingrun.client.cluster import Connection
+from trainingrun.client.code.code_archive import IGNORE_FILES
 from trainingrun.client.errors import downloading
 from trainingrun.client.results.models import ModelFinder
 from trainingrun.client.results.outputs import StoredOutput
@@ -17,6 +19,7 @@ from trainingrun.client.runs import RunView
 from trainingrun.client.text import one_line
 from trainingrun.errors import TrainingRunError
 from trainingrun.sdk.display import run_html
+from trainingrun.sdk.functions.packaging import EXTRACTED
 
 
 def metrics_of(run: RunView) -> dict[str, float]:
@@ -25,8 +28,15 @@ def metrics_of(run: RunView) -> dict[str, float]:
 
 def download(cluster: Connection, run: RunView, folder: str | os.PathLike[str], path: str) -> Path:
     found = ModelFinder(lambda: cluster, path).of_run(run)
+    target = Path(folder).expanduser()
+    is_new_here = not target.exists() and target.resolve().is_relative_to(Path.cwd())
     with downloading("the output"):
-        found.files.pull(target := Path(folder).expanduser())
+        found.files.pull(target)
+        if is_new_here:
+            # Or it would travel with the next function, as new code, and the run would train again.
+            (target / IGNORE_FILES[-1]).write_text("*\n")
+    # A pickled model names its class by the module that held it in the pod.
+    sys.modules.setdefault(EXTRACTED, sys.modules["__main__"])
     if found.remark:
         cluster.on_delay(f"Note: {found.remark}.")
     return target

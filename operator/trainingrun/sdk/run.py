@@ -18,6 +18,7 @@ from trainingrun.client.follow import POLL_SECONDS
 from trainingrun.client.pods.log_lines import log_lines
 from trainingrun.client.pods.logs import LogOptions
 from trainingrun.client.results import curves
+from trainingrun.client.results.arguments import as_submitted, submitted_arguments
 from trainingrun.client.results.curves import MetricPoint
 from trainingrun.client.results.trials import leaderboard
 from trainingrun.client.runs import RunView, with_children
@@ -93,15 +94,16 @@ class RunHandle:
     @property
     def trials(self) -> list[TrialSummary]:
         """Those of a sweep that have started, best first."""
+        run = self._read_whole()
         return [
             TrialSummary(
                 each.number,
                 str(each.summary.phase),
-                each.parameters,
+                as_submitted(run.spec, each.parameters),
                 None if each.objective is None else float(each.objective),
                 RunHandle(self._cluster, each.summary.run) if each.summary.run else None,
             )
-            for each in leaderboard(self._read_whole())
+            for each in leaderboard(run)
         ]
 
     def history(self, metric: str) -> list[MetricPoint]:
@@ -162,7 +164,8 @@ class RunHandle:
         if not run.succeeded:
             raise RunFailed.of(run)
         best = leaderboard(run)[0].parameters if run.status.sweep and run.status.sweep.best else {}
-        return TrainingResult(self._cluster, run, run.spec.get("parameters", {}) | best)
+        stored = as_submitted(run.spec, run.spec.get("parameters", {}) | best)
+        return TrainingResult(self._cluster, run, submitted_arguments(run.spec) | stored)
 
     def download(self, folder: str | os.PathLike[str], path: str = "") -> Path:
         """Downloads the output, or its file or folder `path`, as `trainingrun model pull` does."""

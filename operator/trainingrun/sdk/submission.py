@@ -24,7 +24,7 @@ from trainingrun.manifest import lint
 from trainingrun.manifest.source_map import Document
 from trainingrun.sdk.errors import CannotTravel
 from trainingrun.sdk.fields import manifest_fields
-from trainingrun.sdk.functions.call import call_fields, check_arguments, is_parameter, plain
+from trainingrun.sdk.functions.call import call_fields, check_arguments, is_parameter, plain, swept_arguments
 from trainingrun.sdk.functions.packaging import PackagedFunction, package
 
 Trainable = Callable[..., object] | str | os.PathLike[str] | Mapping[str, Any] | Spec
@@ -171,11 +171,17 @@ def _pack_functions(spec: Obj, code: Path | None, layers: list[Obj]) -> dict[int
         if taken := [*(name for name in _SET_FOR_A_FUNCTION if name in owner), *sources]:
             raise CannotTravel(f"A function brings its own {taken[0]}. Remove it.")
         own = plain(dict(owner.get("parameters") or {}), "parameters")
-        swept = [each.get("name", "") for each in (owner.get("sweep") or {}).get("parameters") or ()]
+        swept = swept_arguments(owner.get("sweep"))
+        if lost := [name for name in own if not is_parameter(own[name]) and is_parameter(shared.get(name))]:
+            raise CannotTravel(
+                f"The step's {lost[0]} is not a number, a string or a flat list, so the pipeline's would replace "
+                f"it. Give {lost[0]} to each step that takes it, and not to the pipeline."
+            )
         check_arguments(function, [*own, *swept], shared, bool(owner.get("parametersFrom")))
         settings = (owner, spec, *reversed(layers))
         processes = next((each["processesPerNode"] for each in settings if "processesPerNode" in each), 1)
-        owner |= call_fields(packed[at], shared | own, processes)
+        floats = {name: value for name, value in swept.items() if value is not None}
+        owner |= call_fields(packed[at], shared | own | floats, processes)
         if at is not None and (inherited := (spec.get("code") or {}).get("requirements")):
             owner["code"] = {"requirements": inherited} | (owner.get("code") or {})
     for owner in (spec, *owners.values()) if owners else ():

@@ -15,6 +15,7 @@ from harness import IMAGE, ROOT, Proxy, eventually
 from harness.namespace import PYTHON_PRELUDE
 from trainingrun import CannotTravel, Client, RunFailed, TrainingRunError, WaitTimedOut
 from trainingrun.api.spec import Spec
+from trainingrun.client.code.code_archive import chosen_files
 
 pytestmark = pytest.mark.sandbox
 
@@ -28,7 +29,7 @@ def script(text):
     return {"image": IMAGE, "command": ["python", "-c", PYTHON_PRELUDE + text], "parameter_style": "None"}
 
 
-def test_a_function_trains_once_and_returns_the_leaders_value(ns, client, tmp_path):
+def test_a_function_trains_once_and_returns_the_leaders_value(ns, client, tmp_path, monkeypatch):
     def train(lr, layers):
         print("rank", os.environ["RANK"], "\x1b[31mred")
         with open(os.path.join(os.environ["TRAININGRUN_OUTPUT_DIR"], "weights"), "w") as file:
@@ -46,7 +47,11 @@ def test_a_function_trains_once_and_returns_the_leaders_value(ns, client, tmp_pa
     assert sorted(run.logs(follow=True)) == ["[master-0] rank 0 red", "[worker-0] rank 1 red"]
     result = run.wait()
     assert result.value == {"rank": "0", "layers": {"a": "$(RANK)"}}
-    assert (result.download(tmp_path / "model") / "weights").read_text() == "1.0"
+    assert repr(result.parameters) == repr({"layers": {"a": "$(RANK)"}, "lr": 1.0})
+    monkeypatch.chdir(tmp_path)
+    assert (result.download("model") / "weights").read_text() == "1.0"
+    (tmp_path / "code.py").touch()
+    assert chosen_files(tmp_path) == [tmp_path / "code.py"]
     assert list(run.logs(rank=1, prefix=False)) == ["rank 1 red"]
 
     assert client.submit(train, **options) == run == client.get("fit")
@@ -81,10 +86,14 @@ def test_mistakes_are_refused_before_anything_is_stored(ns, client):
         ({"parameters": {"lr": object()}}, CannotTravel, r"parameters\['lr'\] is a object"),
         ({"parameters": {"lr": 1}, "node": 2}, TrainingRunError, r"^spec\.node: .*nodes"),
         ({"parameters": {"lr": 1}, "command": ["x"]}, CannotTravel, "its own command"),
+        ({"sweep": {"parameters": {"lr": [1]}}}, TrainingRunError, "sweep.parameters must be a list"),
         ({"parameters": {"lr": 1}}, TrainingRunError, "needs storage"),
     ]:
         with pytest.raises(error, match=message):
             client.submit(train, image=IMAGE, **options)
+    step = {"name": "a", "function": train, "parameters": {"lr": None}}
+    with pytest.raises(CannotTravel, match="the pipeline's would replace it"):
+        client.submit(image=IMAGE, parameters={"lr": 1}, steps=[step])
     assert ns.list("trainingruns") == []
 
 
@@ -205,6 +214,19 @@ def test_the_guide_runs_as_printed(ns, tmp_path):
     assert (tmp_path / "model" / "x.txt").exists()
 
 
+PICKLED = """
+import os, pickle
+class Scaler:
+    def __init__(self, factor): self.factor = factor
+def fit(factor):
+    with open(os.environ["TRAININGRUN_OUTPUT_DIR"] + "/scaler", "wb") as file:
+        pickle.dump(Scaler(factor), file)
+fitted = client.submit(fit, parameters={"factor": 1.0}).wait(progress=False).download("fitted")
+loaded = pickle.loads((fitted / "scaler").read_bytes())
+print("Loaded", type(loaded) is Scaler, loaded.factor)
+"""
+
+
 def test_the_example_notebook_runs_on_a_real_kernel(tmp_path, monkeypatch):
     # The sandbox of `Client.local()` must not be mistaken for the user's own servers.
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
@@ -212,6 +234,9 @@ def test_the_example_notebook_runs_on_a_real_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     notebook = nbformat.read(ROOT / "examples/python/first_notebook.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(PICKLED))
+    closing = [cell for cell in notebook.cells if "client.close()" in cell.source]
+    notebook.cells.sort(key=closing.__contains__)
     NotebookClient(
         notebook, timeout=500, startup_timeout=180, resources={"metadata": {"path": tmp_path}}
     ).execute()
@@ -221,5 +246,6 @@ def test_the_example_notebook_runs_on_a_real_kernel(tmp_path, monkeypatch):
     [there] = re.findall(r"Best \{'lr': 0.1\} scores (\S+)", printed)
     assert f"Here it scores {there}" in printed
     assert float(there) > 0.9
+    assert "Loaded True 1.0" in printed
     shown = [output["data"]["text/html"] for output in outputs if "text/html" in output.get("data", {})]
     assert ["Succeeded" in html for html in shown] == [True] * 3

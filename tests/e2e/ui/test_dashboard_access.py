@@ -6,9 +6,11 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from harness import eventually
+from harness import ROOT, eventually
 from harness.cluster import TRAININGRUN
 from harness.dashboard import dashboard
+from trainingrun.sdk.functions.call import call_fields
+from trainingrun.sdk.functions.packaging import PackagedFunction
 
 pytestmark = pytest.mark.sandbox
 
@@ -86,3 +88,27 @@ def test_no_secrets_value_is_on_any_page(ns):
         page = user.get(address.partition("/?")[0] + paths[1]).text
         assert "the Secret keys cannot be read" in page
         assert "hunter2" not in page
+
+
+def test_a_long_secret_of_the_defaults_is_masked_when_the_pods_are_gone(ns):
+    token = "hunter2 $'\"" + "x y" * 60
+    ns.create("secrets", "keys", stringData={"TOKEN": token})
+    ns.create("configmaps", "trainingrun-defaults", data={"spec": "credentials: [{secretName: keys}]"})
+    run = ns.python("log_param('token', 'Bearer ' + os.environ['TOKEN']); log_metric('m', 1)")
+    run.wait_until(lambda status: status.get("phase") == "Succeeded" and status["tracking"]["params"])
+    for pod in ns.list("pods"):
+        ns.delete("pods", pod["metadata"]["name"])
+    eventually(lambda: not ns.list("pods"))
+    call = call_fields(
+        PackagedFunction("f", ".:m:f", ROOT, []), {"login": {"token": token}, "plain": token}, 1
+    )
+    ns.apply(call | {"suspend": True, "parameters": {"plain": token}}, name="call")
+    with dashboard(ns.kubeconfig, "-n", ns.name) as address:
+        user, base = session(), address.partition("/?")[0]
+        user.get(address)
+        compared = "&".join(f"run={ns.name}/{name}" for name in ("run", "call", "deleted"))
+        paths = [f"/runs/{ns.name}/{below}" for below in ("run", "call", "call/manifest")]
+        pages = [user.get(base + path).text for path in (*paths, f"/compare?{compared}")]
+    assert ["***" in page and "hunter2" not in page for page in pages] == [True] * 4
+    assert "login" in pages[3]
+    assert f"left out: {ns.name}/deleted" in pages[3]

@@ -15,7 +15,7 @@ import trainingrun
 from trainingrun import CannotTravel
 from trainingrun.api.agent_plan import RETURN_FILE
 from trainingrun.sdk.functions import entry_point
-from trainingrun.sdk.functions.call import call_fields, check_arguments, is_parameter, plain
+from trainingrun.sdk.functions.call import call_fields, check_arguments, is_parameter, plain, swept_arguments
 from trainingrun.sdk.functions.packaging import ENTRY_POINT, package
 
 
@@ -138,6 +138,29 @@ TRAVELS = {
     "a closure": (["def make(n):\n    def train(): return n\n    return train", "train = make(9)"], 9),
     "a coroutine": (["async def train(): return 1"], 1),
     "a cell with magics and text in any script": (["%env X=1\ndef train(): return '''é\n  字'''"], "é\n  字"),
+    "open, which IPython wraps": (["def train(): return open(__file__).read(3)"], "def"),
+    "a class's settings as they are now": (
+        [
+            "LR = 1\nclass CFG:\n    lr = LR\n    folds = [0]\n    epochs = 1\n    seed = abs(-1)",
+            "LR = 2\nCFG.folds.append(1)\nCFG.seed = 7\nfor k in ['epochs', 'new']: setattr(CFG, k, 5)",
+            "def train(): return [CFG.lr, CFG.folds, CFG.epochs, CFG.seed, CFG.new]",
+        ],
+        [1, [0, 1], 5, 7, 5],
+    ),
+    "a setting that a class works out in the pod": (
+        ["import os\nclass CFG:\n    x = os.getenv('X', 'pod')", "def train(): return CFG.x"],
+        "pod",
+    ),
+    "a function's attribute": (["def h(): pass\nh.count = 4", "def train(): return h.count"], 4),
+    "the class of the branch that ran": (
+        ["if True:\n    class C: n = 1\nelse:\n    class C: n = 2", "def train(): return C.n"],
+        1,
+    ),
+    "a class, and not its nested namesake": (
+        ["class C: n = 1\nclass Net:\n    class C: m = 2", "def train(): return [C.n, hasattr(C, 'm')]"],
+        [1, False],
+    ),
+    "a default that calls have filled": (["def train(seen=[]): seen.append(1); return 1\ntrain()"], 1),
     "annotations that are never evaluated": (
         ["from __future__ import annotations", "def train(x: Missing = 1) -> Other: return x"],
         1,
@@ -151,6 +174,7 @@ def test_a_notebooks_function_travels_with(notebook, desk, cells, value, monkeyp
     assert call(desk, notebook(*cells)) == {"value": value}
 
 
+TWICE = "import functools\ndef twice(f):\n    @functools.wraps(f)\n    def g(): return 2 * f()\n    return g"
 REFUSED = {
     "an object": (
         ["import threading\nlock = threading.Lock()", "def train(): return lock"],
@@ -168,6 +192,47 @@ REFUSED = {
     "a partial": (["import functools\ntrain = functools.partial(print, 1)"], "A partial cannot travel"),
     "a method": (["class A:\n    def go(self): pass\ntrain = A().go"], "A method cannot travel"),
     "no source": (["exec('def train(): pass')"], "The source of train cannot be found"),
+    "a stale default": (["N = 1\ndef train(n=N): pass", "N = 2"], "N has changed since train was defined"),
+    "a method's stale default": (
+        ["N = 1\nclass A:\n    def __init__(self, *, n=2 * N): pass\ndef train(): A()", "N = 2"],
+        r"2 \* N has changed since A",
+    ),
+    "a dataclass's stale default": (
+        [
+            "from dataclasses import dataclass\nN = 1\n@dataclass\nclass A:\n    n: int = N",
+            "N = 2\ndef train(): A",
+        ],
+        "N has changed since A",
+    ),
+    "a base class that was defined again": (
+        ["class B: n = 1\nclass A(B): pass", "class B: n = 2\ndef train(): A"],
+        "B has changed since A",
+    ),
+    "a replaced method": (
+        ["class A:\n    def f(self): pass\ndef new(self): pass\nsetattr(A, 'f', new)", "def train(): A"],
+        "A.f was set later, to a function",
+    ),
+    "an object put on a class": (["class A: x = 1\nA.x = object()\ndef train(): A"], "A.x was set later"),
+    "a helper that was wrapped later": (
+        [TWICE, "def h(): pass\nh = twice(h)\ndef train(): h"],
+        "h was wrapped",
+    ),
+    "one that was wrapped again": (
+        [TWICE, "@twice\ndef h(): pass", "h = twice(h)\ndef train(): h"],
+        "h was wrapped",
+    ),
+    "a wrapper under another name": (
+        [TWICE, "@twice\ndef base(): pass\ntrain = twice(base)"],
+        "base was wrapped",
+    ),
+    "a closure's variable and a global of one name": (
+        ["n = 1\ndef h(): n\ndef make(n):\n    def train(): n, h\n    return train\ntrain = make(2)"],
+        "Two different things that train uses are called n",
+    ),
+    "registered implementations": (
+        ["import functools\n@functools.singledispatch\ndef h(x): pass\nh.register(int, abs)\ndef train(): h"],
+        "registered with h",
+    ),
     "a stale copy": (
         ["def h(): pass\nold = h", "def h(): pass\ndef train(): h(); old()"],
         "Two different things are called h",
@@ -179,6 +244,20 @@ REFUSED = {
 def test_what_cannot_travel_is_named(notebook, cells, message):
     with pytest.raises(CannotTravel, match=message):
         package(notebook(*cells), None)
+
+
+def test_numpys_scalars_keep_their_type(notebook):
+    scope = {}
+    exec(
+        package(notebook("import numpy\nM = numpy.float32(0.1)\ndef train(): return M"), None).extracted,
+        scope,
+    )
+    assert repr(scope["train"]()) == "np.float32(0.1)"
+
+
+def test_a_value_from_the_environment_travels_with_a_warning(notebook):
+    with pytest.warns(UserWarning, match="TOKEN was made here with environ.*plain text"):
+        package(notebook("import os\nTOKEN = os.environ['PATH']\ndef train(): TOKEN"), None)
 
 
 def test_a_notebooks_folder_travels_only_if_something_in_it_is_imported(notebook, desk):
@@ -218,19 +297,54 @@ def test_a_function_of_a_package_is_imported_by_name(desk):
         package(train, inner)
 
 
+GUARD = "if __name__ == '__main__':"
+
+
 @pytest.mark.parametrize(
-    ("guard", "module"), [("if __name__ == '__main__':", "script"), ("if True:", "_trainingrun_function")]
+    ("ending", "module", "value"),
+    [
+        (f"{GUARD}\n    unrelated = 1", "script", 3),
+        ("if True:", "_trainingrun_function", 3),
+        (f"{GUARD}\n    N = 5", "_trainingrun_function", 6),
+        (f"{GUARD}\n    C['k'] = 5", "_trainingrun_function", 7),
+        (f"{GUARD}\n    C.update(k=5)", "_trainingrun_function", 7),
+        (f"def main():\n    global N\n    N = 5\n{GUARD}\n    main()", "_trainingrun_function", 6),
+        (f"def main():\n    N = 5\n{GUARD}\n    main()", "script", 3),
+    ],
 )
-def test_a_script_is_imported_only_if_that_does_not_submit_again(desk, guard, module):
+def test_a_script_is_imported_only_if_that_gives_the_same_function(desk, ending, module, value):
     (desk / "script.py").write_text(
-        f"from trainingrun import Client\nN = 3\ndef train(): return N\n{guard}\n"
+        "from trainingrun import Client\nN = 2\nC = {'k': 1}\ndef h(): return N\n"
+        f"def train(): return h() + C['k']\n{ending}\n"
         "    import pathlib\n    from trainingrun.sdk.functions.packaging import package\n"
         "    packed = package(train, None)\n    packed.write_to(pathlib.Path('../pod'))\n    print(packed.target)\n"
     )
     (desk.parent / "pod").mkdir()
     target = subprocess.check_output([sys.executable, "script.py"], text=True).strip()
     assert target == f".:{module}:train"
-    assert call_in(desk.parent / "pod", target) == {"value": 3}
+    assert call_in(desk.parent / "pod", target) == {"value": value}
+
+
+def test_a_whole_number_from_the_cluster_is_a_float_where_one_is_expected():
+    def train(swept, typed: float, count, usual=0.5): ...
+
+    stored = dict.fromkeys(("swept", "typed", "count", "usual"), 1)
+    assert repr(entry_point.arguments(train, {"swept": 0.0}, stored)) == (
+        "{'swept': 1.0, 'typed': 1.0, 'count': 1, 'usual': 1.0}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("parameter", "marker"),
+    [
+        ({"values": [0.5, 1.0]}, 0.0),
+        ({"values": [0.5, 1]}, None),
+        ({"min": 0, "max": 1}, 0.0),
+        ({"min": 0, "max": 1, "type": "Integer"}, None),
+    ],
+)
+def test_which_swept_arguments_are_floats(parameter, marker):
+    assert swept_arguments({"parameters": [{"name": "x"} | parameter]}) == {"x": marker}
 
 
 def test_arguments_arrive_as_given_unless_the_cluster_changed_them(notebook, desk):

@@ -1,11 +1,13 @@
 """Ranks runs by a metric, and gives the parameters and metrics to compare them by."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from trainingrun.api.base import Obj, scalar_text
 from trainingrun.api.mlflow import aggregate_name
+from trainingrun.client.results.arguments import submitted_arguments
 from trainingrun.client.runs import RunView
 from trainingrun.errors import TrainingRunError
 
@@ -42,7 +44,10 @@ def differing(records: Sequence[Obj]) -> list[str]:
 
 
 def comparison_record(run: RunView) -> Obj:
-    asked = {name: scalar_text(value) for name, value in run.spec.get("parameters", {}).items()}
+    swept = {each.get("name") for each in run.spec.get("sweep", {}).get("parameters", [])}
+    arguments = submitted_arguments(run.spec).items()
+    asked = {name: json.dumps(value, ensure_ascii=False) for name, value in arguments if name not in swept}
+    asked |= {name: scalar_text(value) for name, value in run.spec.get("parameters", {}).items()}
     if run.status.sweep and run.status.sweep.best:
         asked |= run.status.sweep.best.parameters
     logged = run.status.tracking.params if run.status.tracking else {}

@@ -22,6 +22,7 @@ from trainingrun.client.results.mlflow_server import (
     server_of,
 )
 from trainingrun.client.runs import RunView, with_children
+from trainingrun.errors import TrainingRunError
 
 _PAGE = 25_000
 
@@ -67,7 +68,11 @@ def logged_by(cluster: Connection, run: RunView, metric: str) -> RunView:
     chosen = (
         each for each in reversed(children) if (each.name == best.run if best else metric in each.metrics)
     )
-    return logged_by(cluster, child, metric) if (child := next(chosen, None)) else run
+    if child := next(chosen, None):
+        return logged_by(cluster, child, metric)
+    if best:
+        raise TrainingRunError(f"The best trial, {best.run}, was deleted. Its curves are still in MLflow.")
+    return run
 
 
 def history(server: MlflowServer, run: RunView, metric: str, samples: int | None = None) -> list[MetricPoint]:

@@ -8,8 +8,10 @@ from typing import Any
 
 from trainingrun.api.base import Obj
 from trainingrun.api.merge import MAX_DEPTH
+from trainingrun.client.results.arguments import ENTRY_POINT
+from trainingrun.errors import InvalidManifest
 from trainingrun.sdk.errors import CannotTravel
-from trainingrun.sdk.functions.packaging import ENTRY_POINT, PackagedFunction
+from trainingrun.sdk.functions.packaging import PackagedFunction
 
 # Linux takes 128 KiB for one argument.
 MAX_ARGUMENT_BYTES = 60_000
@@ -45,6 +47,24 @@ def is_parameter(value: object) -> bool:
     if isinstance(value, str):
         return "\0" not in value
     return isinstance(value, int | float) and abs(value) < _LARGEST_WHOLE
+
+
+def swept_arguments(sweep: object) -> Obj:
+    """The names that a sweep varies. Those whose values are floats have 0.0, which tells the pods so."""
+    listed = sweep.get("parameters") if isinstance(sweep, dict) else None
+    if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+        if sweep is not None:
+            raise InvalidManifest(
+                "sweep.parameters must be a list, such as [{'name': 'lr', 'values': [0.1, 0.01]}]."
+            )
+        return {}
+
+    def has_floats(parameter: Obj) -> bool:
+        if isinstance(values := plain(parameter.get("values"), "sweep.parameters"), list):
+            return all(isinstance(value, float) for value in values)
+        return parameter.get("type") != "Integer"
+
+    return {str(each.get("name", "")): 0.0 if has_floats(each) else None for each in listed}
 
 
 def check_arguments(

@@ -6,10 +6,11 @@ import ast
 import inspect
 import linecache
 import symtable
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+
+from trainingrun.sdk.functions.history import History, own_statements, parsed
 
 _Statement = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Assign
 
@@ -33,6 +34,10 @@ class Definition:
     def _table(self) -> symtable.SymbolTable:
         future = "from __future__ import annotations\n" * self.lazy_annotations
         return symtable.symtable(future + self.source, self.name, "exec")
+
+    @property
+    def statement(self) -> ast.stmt:
+        return ast.parse(self.source).body[0]
 
     @property
     def nodes(self) -> list[ast.AST]:
@@ -67,8 +72,8 @@ def code_of(value: object) -> CodeType | None:
     return inner.__code__ if inspect.isfunction(inner) else None
 
 
-def find_definition(name: str, value: object, namespace: Mapping[str, Any]) -> Definition | None:
-    """`name` is the one by which `namespace` knows the value."""
+def find_definition(name: str, value: object, history: History) -> Definition | None:
+    """`name` is the one by which the notebook or the script knows the value."""
     code = code_of(value)
     lazy = bool(code and code.co_flags & __future__.annotations.compiler_flag)
     if code:
@@ -79,21 +84,17 @@ def find_definition(name: str, value: object, namespace: Mapping[str, Any]) -> D
         for node in [] if is_wrapper else _statements(text, wanted):
             if _first_line(node) <= code.co_firstlineno <= (node.end_lineno or 0):
                 return Definition(wanted, _source(text, node), lazy)
-    # IPython keeps each cell that ran, as plain Python.
-    cells = namespace.get("_ih") or ["".join(linecache.getlines(namespace.get("__file__") or ""))]
     wanted = value.__name__ if inspect.isclass(value) else name
-    for text in reversed(cells):
-        for node in reversed(_statements(text, wanted)):
+    nested = inspect.isclass(value) and value.__qualname__ != value.__name__
+    for text in reversed(history.cells):
+        for node in reversed(_statements(text, wanted, nested)):
             if isinstance(node, ast.ClassDef) or getattr(node, "decorator_list", None):
                 return Definition(wanted, _source(text, node), lazy)
     return None
 
 
-def _statements(text: str, name: str) -> list[_Statement]:
-    try:
-        nodes = ast.walk(ast.parse(text))
-    except (SyntaxError, ValueError):
-        return []
+def _statements(text: str, name: str, nested: bool = True) -> list[_Statement]:
+    nodes = ast.walk(parsed(text)) if nested else own_statements(parsed(text))
     found: list[_Statement] = []
     for node in nodes:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
@@ -112,13 +113,3 @@ def _source(text: str, node: _Statement) -> str:
         # Removing the indentation would change the text inside triple quotes.
         return ast.unparse(node) + "\n"
     return "\n".join(text.split("\n")[_first_line(node) - 1 : node.end_lineno]) + "\n"
-
-
-def runs_unguarded(text: str, line: int) -> bool:
-    """Whether importing the script would run that line too."""
-    return not any(
-        isinstance(node, ast.If)
-        and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
-        and node.lineno <= line <= (node.body[-1].end_lineno or 0)
-        for node in ast.parse(text).body
-    )

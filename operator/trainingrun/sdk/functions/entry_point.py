@@ -26,6 +26,12 @@ def arguments(function: Any, submitted: dict[str, Any], parameters: dict[str, An
     accepted = inspect.signature(function).parameters
     takes_any = any(each.kind == each.VAR_KEYWORD for each in accepted.values())
     changed = {name: value for name, value in parameters.items() if submitted.get(name) != value}
+    for name, value in changed.items():
+        declared = (accepted[name].annotation, type(accepted[name].default)) if name in accepted else ()
+        if type(value) is int and any(
+            kind in (float, "float") for kind in (type(submitted.get(name)), *declared)
+        ):
+            changed[name] = float(value)
     return {name: value for name, value in {**submitted, **changed}.items() if takes_any or name in accepted}
 
 

@@ -3,18 +3,21 @@
 import ast
 import builtins
 import inspect
-import math
+import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
-from pathlib import PurePath
 from types import ModuleType
 from typing import Any
 
 from trainingrun.sdk.errors import CannotTravel
 from trainingrun.sdk.functions.definitions import Definition, find_definition
+from trainingrun.sdk.functions.history import History
+from trainingrun.sdk.functions.later_changes import changed_attributes, refuse_if_stale
+from trainingrun.sdk.functions.literals import is_literal, literal
 
 MAX_CONSTANT_BYTES = 1 << 20
-_MAX_DEPTH = 32
+_ABOUT_THIS_MACHINE = re.compile(r"\b(environ|getenv|getpass|is_available|device_count|cpu_count)\b")
 _ONLY_IN_IPYTHON = ("get_ipython", "display")
 _IN_EVERY_MODULE = ("__name__", "__file__", "__doc__", "__class__", "__annotations__")
 
@@ -31,6 +34,7 @@ class ExtractedModule:
         self._head: list[str] = []
         self._body: list[Definition] = []
         self._bound: dict[str, object] = {}
+        self._history = History(self._namespace)
         self._define(self.name, function)
 
     @property
@@ -41,20 +45,24 @@ class ExtractedModule:
         return "\n\n".join(parts).lstrip()
 
     def _define(self, name: str, value: object) -> None:
-        if (definition := find_definition(name, value, self._namespace)) is None:
+        if (definition := find_definition(name, value, self._history)) is None:
             raise CannotTravel(
-                f"The source of {name} cannot be found. Write it with `def` or `class`, in a file or a notebook cell."
+                f"The source of {name} cannot be found. Write it with `def` or `class`, in a file or in a "
+                "notebook cell that does not begin with %%."
             )
+        scope = {**self._namespace, **_enclosed(value)}
+        refuse_if_stale(name, value, definition, scope, self._history)
         if self._bound.setdefault(definition.name, value) is not value:
             raise CannotTravel(
                 f"Two different things are called {definition.name}, as one was defined again. "
                 f"Run the cell that makes {name} again."
             )
         self._bound[name] = value
-        scope = {**self._namespace, **_enclosed(value)}
         for each in definition.names_needed_at_once:
             self._bind(each, scope, definition)
         self._body.append(definition)
+        for attribute, live in changed_attributes(value, definition, scope, self._history).items():
+            self._assign(f"{definition.name}.{attribute}", live)
         if name != definition.name:
             self._body.append(Definition(name, f"{name} = {definition.name}\n", False))
         for each in definition.names_needed:
@@ -65,12 +73,20 @@ class ExtractedModule:
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 self.imported.add(node.module)
 
+    def _assign(self, target: str, value: object) -> None:
+        try:
+            self._body.append(Definition(target, f"{target} = {literal(value)}\n", False))
+        except TypeError as error:
+            raise CannotTravel(
+                f"{target} was set later, to {error}, which cannot travel. Set it where it is defined."
+            ) from None
+
     def _bind(self, name: str, scope: Mapping[str, Any], user: Definition) -> None:
         if name in _ONLY_IN_IPYTHON and not _is_own(scope.get(name), self._namespace):
             raise CannotTravel(
                 f"{user.name} uses {name}, or a % or ! command, which only a notebook has. Use print or subprocess."
             )
-        if name in _IN_EVERY_MODULE or (name not in scope and hasattr(builtins, name)):
+        if name in _IN_EVERY_MODULE or _is_builtin(name, scope):
             return
         if name not in scope:
             if any(isinstance(node, ast.Global) and name in node.names for node in user.nodes):
@@ -79,6 +95,8 @@ class ExtractedModule:
                 f"{user.name} uses {name}, which is not defined. Run the cell that defines it."
             )
         value = scope[name]
+        if name in self._bound and not _is_same(self._bound[name], value):
+            raise CannotTravel(f"Two different things that {self.name} uses are called {name}. Rename one.")
         if isinstance(value, ModuleType):
             self._import_module(name, value, user)
         elif name in self._bound:
@@ -90,6 +108,7 @@ class ExtractedModule:
             self._head.append(f"from {origin[0]} import {origin[1]}" + f" as {name}" * (name != origin[1]))
         else:
             self._head.append(f"{name} = {self._constant(name, value, user)}")
+        self._bound[name] = value
 
     def _import_module(self, name: str, module: ModuleType, user: Definition) -> None:
         self.imported.add(module.__name__)
@@ -106,35 +125,32 @@ class ExtractedModule:
     def _constant(self, name: str, value: object, user: Definition) -> str:
         fix = f"Make it inside {user.name}, pass it in `parameters`, or give the run an input."
         try:
-            text = self._literal(value, 0)
+            text = literal(value)
         except TypeError as error:
             raise CannotTravel(
                 f"{user.name} uses {name}, which holds {error} and cannot travel. {fix}"
             ) from None
         if len(text) > MAX_CONSTANT_BYTES:
             raise CannotTravel(f"{user.name} uses {name}, which is over 1 MiB as text. {fix}")
+        made = getattr(self._history.last.get(name), "value", None)
+        if made and (found := _ABOUT_THIS_MACHINE.search(ast.unparse(made))):
+            warnings.warn(
+                f"{name} was made here with {found[0]}, and its value is stored with the code as plain text. "
+                f"For the pod's own, make it inside {user.name}; for a token, use `credentials`.",
+                stacklevel=1,
+            )
         return text
 
-    def _literal(self, value: Any, depth: int) -> str:
-        if depth > _MAX_DEPTH:
-            raise TypeError(f"more than {_MAX_DEPTH} levels")
-        kind = type(value)
-        if kind is float and not math.isfinite(value):
-            return f"float('{value}')"
-        if value is None or kind in (bool, int, float, str, bytes, range):
-            return repr(value)
-        if isinstance(value, PurePath):
-            return f"__import__('pathlib').Path({str(value)!r})"
-        if kind is dict:
-            pairs = (
-                f"{self._literal(k, depth + 1)}: {self._literal(v, depth + 1)}" for k, v in value.items()
-            )
-            return f"{{{', '.join(pairs)}}}"
-        if kind in (list, tuple, set, frozenset):
-            items = [self._literal(each, depth + 1) for each in value]
-            listed = f"[{', '.join(items if kind in (list, tuple) else sorted(items))}]"
-            return listed if kind is list else f"{kind.__name__}({listed})"
-        raise TypeError(f"a {kind.__name__}")
+
+def _is_builtin(name: str, scope: Mapping[str, Any]) -> bool:
+    """IPython puts a wrapper of `open` among the user's names."""
+    if not hasattr(builtins, name):
+        return False
+    return name not in scope or getattr(scope[name], "__wrapped__", None) is getattr(builtins, name)
+
+
+def _is_same(one: object, other: object) -> bool:
+    return one is other or (is_literal(one) and is_literal(other) and literal(one) == literal(other))
 
 
 def _is_own(value: object, namespace: Mapping[str, Any]) -> bool:

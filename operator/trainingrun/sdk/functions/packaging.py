@@ -14,13 +14,13 @@ from types import ModuleType
 from typing import Any
 
 from trainingrun.client.code.code_archive import IGNORE_FILES, chosen_files
+from trainingrun.client.results.arguments import ENTRY_POINT
 from trainingrun.sdk.errors import CannotTravel
 from trainingrun.sdk.functions import entry_point
-from trainingrun.sdk.functions.definitions import runs_unguarded
 from trainingrun.sdk.functions.extraction import ExtractedModule
+from trainingrun.sdk.functions.main_guard import needs_what_main_sets, runs_unguarded
 from trainingrun.storage.errors import TransferError
 
-ENTRY_POINT = "_trainingrun_call.py"
 EXTRACTED = "_trainingrun_function"
 
 
@@ -60,6 +60,8 @@ def package(function: Callable[..., object], code: Path | None) -> PackagedFunct
         raise CannotTravel(f"code={str(code)!r} is not a folder.")
     module = sys.modules.get(inner.__module__)
     if module and (name := _import_name(module, function, inner.__qualname__)):
+        if module.__name__ == "__main__" and needs_what_main_sets(inspect.getsource(module), inner.__name__):
+            return _extracted(function, code or Path(str(module.__file__)).parent)
         return _with_its_folder(module, name, inner.__qualname__, code)
     return _extracted(function, code)
 

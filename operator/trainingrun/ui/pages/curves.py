@@ -21,11 +21,11 @@ def data(dashboard: Dashboard, request: PageRequest) -> Obj:
     if not metric or not 1 <= len(chosen) <= MOST_RUNS:
         raise TrainingRunError(f"A chart takes a metric, and from 1 to {MOST_RUNS} runs.")
     lines: list[tuple[str, list[MetricPoint]]] = []
-    for namespace, name in map(split_reference, chosen):
-        run = get_run(dashboard.cluster.within(namespace), name)
+    runs = [get_run(dashboard.cluster.within(space), name) for space, name in map(split_reference, chosen)]
+    for run, label in zip(runs, _labels(runs), strict=True):
         points = _points(dashboard, run, metric)
         if len(chosen) > 1:
-            lines.append((run.part or name, without_redone(points)))
+            lines.append((label, without_redone(points)))
         else:
             attempts = itertools.groupby(points, key=lambda point: point.attempt)
             lines += [(f"attempt {attempt}", list(own)) for attempt, own in attempts]
@@ -36,6 +36,13 @@ def data(dashboard: Dashboard, request: PageRequest) -> Obj:
         "axis": "value number" if stepless else "step",
         "lines": [line(*each, stepless) for each in lines],
     }
+
+
+def _labels(runs: list[RunView]) -> list[str]:
+    """The shortest kind of name that tells them all apart."""
+    kinds = ([run.part or run.name for run in runs], [run.name for run in runs])
+    full = [f"{run.namespace}/{run.name}" for run in runs]
+    return next((names for names in kinds if len(set(names)) == len(runs)), full)
 
 
 def _points(dashboard: Dashboard, run: RunView, metric: str) -> list[MetricPoint]:

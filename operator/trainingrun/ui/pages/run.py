@@ -51,7 +51,7 @@ def heading(dashboard: Dashboard, run: RunView) -> dict[str, Any]:
 def overview(dashboard: Dashboard, request: PageRequest) -> Rendering:
     run, now = dashboard.run(request.path["namespace"], request.path["name"]), datetime.now(UTC)
     cluster, pods = dashboard.cluster.within(run.namespace), dashboard.pods(run)
-    mask = dashboard.secrets(run, pods).mask
+    secrets = dashboard.secrets(run, pods)
     events = dashboard.recall(("events", run.uid), lambda: recent_events(cluster, run, pods))
     trials, objective = leaderboard(run), objective_of(run)
     # A sweep's chart has its best trials.
@@ -63,7 +63,10 @@ def overview(dashboard: Dashboard, request: PageRequest) -> Rendering:
         "usage": usage_of(run, now),
         "attempts": figures.timeline(run, now),
         "gates": list(_gates(run)),
-        "parameters": {name: mask(value) for name, value in comparison_record(run)["parameters"].items()},
+        "parameters": {
+            name: secrets.mask_parameter(value)
+            for name, value in comparison_record(run)["parameters"].items()
+        },
         "metrics": metrics,
         "charts": [chosen] if chosen else metrics[: 1 if trials else _MOST_CHARTS],
         "charted": charted,
@@ -75,7 +78,7 @@ def overview(dashboard: Dashboard, request: PageRequest) -> Rendering:
         "coordinates": figures.parallel_coordinates(run, trials),
         "savings": savings(run),
         "pods": without_successes(run, pods)[:_MOST_PODS],
-        "events": [(each, mask(each.get("message", ""))) for each in events[::-1][:_MOST_EVENTS]],
+        "events": [(each, secrets.mask(each.get("message", ""))) for each in events[::-1][:_MOST_EVENTS]],
     }
     return Rendering("run_overview.html", heading(dashboard, run) | values)
 
@@ -117,5 +120,5 @@ def manifest(dashboard: Dashboard, request: PageRequest) -> Rendering:
         "kind": names.KIND,
         "metadata": {k: v for k, v in metadata.items() if v},
     }
-    text = dashboard.secrets(run, dashboard.pods(run)).mask(dump.to_yaml([written | {"spec": run.spec}]))
-    return Rendering("run_manifest.html", heading(dashboard, run) | {"text": text})
+    masked = dashboard.secrets(run, dashboard.pods(run)).mask_within(written | {"spec": run.spec})
+    return Rendering("run_manifest.html", heading(dashboard, run) | {"text": dump.to_yaml([masked])})
