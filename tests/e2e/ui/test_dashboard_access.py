@@ -93,7 +93,7 @@ def test_no_secrets_value_is_on_any_page(ns):
 def test_a_long_secret_of_the_defaults_is_masked_when_the_pods_are_gone(ns):
     token = "hunter2 $'\"" + "x y" * 60
     ns.create("secrets", "keys", stringData={"TOKEN": token})
-    ns.create("configmaps", "trainingrun-defaults", data={"spec": "credentials: [{secretName: keys}]"})
+    ns.set_defaults(credentials=[{"secretName": "keys"}])
     run = ns.python("log_param('token', 'Bearer ' + os.environ['TOKEN']); log_metric('m', 1)")
     run.wait_until(lambda status: status.get("phase") == "Succeeded" and status["tracking"]["params"])
     for pod in ns.list("pods"):
