@@ -187,6 +187,21 @@ def test_a_pipeline_of_functions_runs_only_the_edited_step_again(ns, client):
     assert (len(client.list()), len(client.list(children=True))) == (1, 3)
 
 
+def test_a_sweeps_history_is_its_best_trials_or_none(client):
+    sweep = {
+        "parameters": [{"name": "x", "values": [3, 1]}],
+        "objective": {"metric": "score", "direction": "Maximize"},
+        "parallelism": 2,
+    }
+    run = client.submit(script("log_metric('score', PARAMETERS['x'])"), sweep=sweep)
+    run.wait()
+    assert [point.value for point in run.history("score")] == [3]
+    run.trials[0].run.delete()
+    eventually(lambda: len(client.list(children=True)) == 2)
+    with pytest.raises(TrainingRunError, match="The best trial, .* was deleted"):
+        run.history("score")
+
+
 def test_a_schedule_is_made_fired_and_has_a_champion(ns, client):
     register = {"name": ns.name, "alias": "champion", "if_better": {"metric": "score"}}
     trains = script(

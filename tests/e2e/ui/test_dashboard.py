@@ -266,6 +266,7 @@ def test_a_pipeline_is_a_graph_and_a_sweep_a_leaderboard(ns, home):
     expect(page.locator("#leaderboard tbody th")).to_have_text(["trial-1 best", "trial-0"])
     expect(page.locator("#leaderboard")).to_contain_text(MARKUP)
     assert lines_of(page, 2) == [[3, 6], [1, 2]]
+    expect(page.locator("figure .legend li")).to_have_text(["trial-1", "trial-0"])
     expect(page.locator(".coordinates .axis")).to_have_text(["x", "kind", "score"])
     expect(page.locator(".coordinates polyline")).to_have_count(2)
     fits_a_phone(page)
