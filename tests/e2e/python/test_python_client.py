@@ -198,7 +198,7 @@ def test_a_sweeps_history_is_its_best_trials_or_none(client):
     assert [point.value for point in run.history("score")] == [3]
     run.trials[0].run.delete()
     eventually(lambda: len(client.list(children=True)) == 2)
-    with pytest.raises(TrainingRunError, match="The best trial, .* was deleted"):
+    with pytest.raises(TrainingRunError, match=r"The best trial, .* was deleted"):
         run.history("score")
 
 
