@@ -54,7 +54,8 @@ def test_the_index_lists_every_page():
 
 
 def test_a_page_that_code_or_a_comment_names_exists():
-    search = ["git", "grep", "-ohP", r"(?<![\w/.])docs/[\w/-]+\.md"]
+    """A page of an earlier commit, as in COMMIT:docs/..., need not."""
+    search = ["git", "grep", "-ohP", r"(?<![\w/.])(?<![0-9a-f]{7}:)docs/[\w/-]+\.md"]
     named = set(subprocess.check_output(search, cwd=ROOT, text=True).split())
     assert {path for path in named if not (ROOT / path).exists()} == set()
 
