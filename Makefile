@@ -30,8 +30,8 @@ demo: .venv/.runtime ## Train MNIST on two nodes of a throwaway local cluster
 
 setup: .venv/.runtime ## Make .venv, with trainingrun, the sandbox and PyTorch
 
-test: bytecode ## Run the tests, end-to-end ones on the sandbox
-	$(BIN)/pytest -n $(JOBS) $(PYTEST_ARGS)
+test: bytecode ## Run the tests, end-to-end ones on the sandbox; SHORT=1 for CI's share
+	$(if $(SHORT),TRAININGRUN_TEST_SHORT=1) $(BIN)/pytest -n $(JOBS) $(PYTEST_ARGS)
 
 test-stores: bytecode ## Run the storage tests on SeaweedFS, MinIO and Azurite, which it installs (needs npm)
 	TRAININGRUN_TEST_STORES=1 $(BIN)/pytest -n $(JOBS) -m stores $(PYTEST_ARGS)

@@ -58,6 +58,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "case(number): tests a fault that people have reported")
     config.addinivalue_line("markers", "fault(row): tests a fault that was found in a release")
     config.addinivalue_line("markers", "ci: runs in CI, although others of its kind need ALL=1")
+    config.addinivalue_line("markers", "slow: left out by SHORT=1, as a cheaper test covers most of it")
     config.addinivalue_line("markers", "mlflow3: needs an MLflow 3 server")
     config.addinivalue_line("markers", "mlflow_server(kinds): needs one of these MLflow servers")
     config.addinivalue_line("markers", "kubelet: needs real kubelets")

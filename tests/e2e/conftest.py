@@ -17,6 +17,7 @@ ON_KUBELETS = bool(GIVEN) and has_kubelets(Path(GIVEN))
 # kind also has the real images and Kubeflow's own controller, which can change the result of any test.
 ON_KIND = ON_KUBELETS and Cluster(Path(GIVEN)).is_kind
 RUN_ALL = ON_KIND or (ON_KUBELETS and bool(os.environ.get("TRAININGRUN_TEST_ALL")))
+SHORT = bool(os.environ.get("TRAININGRUN_TEST_SHORT"))
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -26,17 +27,33 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def pytest_runtest_setup(item: pytest.Function) -> None:
     if item.get_closest_marker("kubelet") and not ON_KUBELETS:
         pytest.skip("needs real kubelets: make test-kubelet")
-    if (item.get_closest_marker("sandbox") or "bare_cluster" in item.fixturenames) and ON_KUBELETS:
+    if _needs_sandbox(item) and ON_KUBELETS:
         pytest.skip("needs the sandbox: make test")
     if ON_KIND and (
         "Trainer" in item.name or item.path.stem.startswith(("test_trainer", "test_queue", "test_kueue"))
     ):
         pytest.skip("kind has neither Trainer nor Kueue")
-    if ON_KUBELETS and not (RUN_ALL or any(map(item.get_closest_marker, ("kubelet", "both_tiers")))):
-        pytest.skip("kubelets cannot change its result; TRAININGRUN_TEST_ALL=1 runs it here too")
+    if ON_KUBELETS and not (RUN_ALL or _kubelets_run(item)):
+        pytest.skip("kubelets show nothing new; TRAININGRUN_TEST_ALL=1 runs it here too")
+    if SHORT and item.get_closest_marker("slow"):
+        pytest.skip("slow: runs without SHORT=1")
+    # The tests of nodes hold the sandbox to a kubelet, so they mean nothing on only one of the two.
+    if SHORT and not ON_KUBELETS and _kubelets_run(item) and item.path.stem != "test_nodes":
+        pytest.skip("`make test-kubelet` runs it, as does `make test` without SHORT=1")
+
+
+def _needs_sandbox(item: pytest.Function) -> bool:
+    return bool(item.get_closest_marker("sandbox")) or "bare_cluster" in item.fixturenames
+
+
+def _kubelets_run(item: pytest.Function) -> bool:
+    """Whether `make test-kubelet` does, without ALL=1. Trainer's pods are the Job engine's, so few of its cases do."""
     engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
-    if ON_KUBELETS and engine == "Trainer" and not (RUN_ALL or item.get_closest_marker("ci")):
-        pytest.skip("its pods are the Job engine's; TRAININGRUN_TEST_ALL=1 runs it here too")
+    return (
+        any(map(item.get_closest_marker, ("kubelet", "both_tiers")))
+        and not _needs_sandbox(item)
+        and (engine != "Trainer" or bool(item.get_closest_marker("ci")))
+    )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -193,7 +193,7 @@ def test_the_demo_trains_on_two_nodes_and_ends_on_its_result(desk: Desk) -> None
     assert desk.leftovers() == []
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installation_outside_the_checkout_trains_and_shows_the_starter(desk: Desk, source: str) -> None:
     project = desk.folder / "project"
     for name in ("operator", "trainer_image"):

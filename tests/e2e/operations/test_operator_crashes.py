@@ -16,6 +16,7 @@ def starts(ns):
     return Counter((ns.signals / "starts").read_text().split())
 
 
+@pytest.mark.slow
 def test_fifty_runs_each_train_once_however_the_operator_is_killed(ns, operator):
     chance = random.Random(3)
     writes = ns.recorders["trainingruns"].versions

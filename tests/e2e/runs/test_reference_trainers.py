@@ -8,12 +8,12 @@ PLAIN, TORCHRUN = ["python", "train.py"], ["python", "-m", "torch.distributed.ru
 @pytest.mark.parametrize(
     ("framework", "engine", "command"),
     [
-        ("PyTorch", "TrainingOperator", PLAIN),
+        pytest.param("PyTorch", "TrainingOperator", PLAIN, marks=pytest.mark.slow),
         pytest.param("PyTorch", "Job", TORCHRUN, marks=pytest.mark.both_tiers),
         pytest.param(
             "TensorFlow", "TrainingOperator", ["python", "train_tf.py"], marks=pytest.mark.both_tiers
         ),
-        ("TensorFlow", "Job", ["python", "train_tf.py"]),
+        pytest.param("TensorFlow", "Job", ["python", "train_tf.py"], marks=pytest.mark.slow),
     ],
     ids=["pytorchjob", "pytorch-on-job", "tfjob", "tensorflow-on-job"],
 )
