@@ -3,6 +3,7 @@
 import pytest
 
 from harness.world import TRACKING, World
+from trainingrun.api import names
 from trainingrun.lifecycle.observed.state import WarningEvent
 
 ENGINES = ["TrainingOperator", "Job", "Trainer"]
@@ -240,6 +241,38 @@ def test_a_worker_that_returns_alone_after_the_leader_s_success_cannot_fail_the_
     world.remove(second_leader)
     world.wait(60)
     world.exit(worker, 1)
+    world.restart()
+    world.settle()
+    assert (world.status["phase"], world.status["attempt"]) == ("Succeeded", 1)
+
+
+@pytest.mark.parametrize("engine", ["Job", "Trainer"])
+@pytest.mark.parametrize("loss", ["preempted", "deleted"])
+def test_a_gang_first_seen_after_its_leader_s_success_is_remembered_as_whole(engine, loss):
+    world = Queued(engine=engine).admit()
+    world.run_kubelets()
+    world.exit(world.pod("worker-0"), 0)
+    world.settle()
+    if loss == "preempted":
+        world.evict()
+    world.remove(world.pod("worker-1"))
+    world.restart()
+    world.settle()
+    assert (world.status["phase"], world.status["attempt"]) == ("Succeeded", 1)
+
+
+@pytest.mark.parametrize("engine", ["Job", "Trainer"])
+def test_a_gang_first_seen_during_its_leader_s_upload_is_remembered_as_whole(engine):
+    world = Queued(engine=engine, storage={"uri": "s3://b"}, command=["x"]).admit()
+    world.run_kubelets()
+    leader = world.pod("worker-0")
+    world.set_state(leader, {"terminated": {"exitCode": 0, "finishedAt": world.stamp}})
+    world.settle()
+    assert world.status["reason"] == "CollectingResults"
+    world.remove(world.pod("worker-1"))
+    uploaded = {"terminated": {"exitCode": 0, "message": '{"ok": true}'}}
+    leader["status"]["initContainerStatuses"] = [{"name": names.SYNC_CONTAINER, "state": uploaded}]
+    world.exit(leader, 0)
     world.restart()
     world.settle()
     assert (world.status["phase"], world.status["attempt"]) == ("Succeeded", 1)

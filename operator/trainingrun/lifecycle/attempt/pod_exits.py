@@ -44,19 +44,24 @@ def pod_failed(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
 
 
 def leader_trained(ctx: ReconcileContext, attempt: LiveAttempt) -> Finding | None:
-    if attempt.troubled:
+    leader = attempt.trained_leader
+    if attempt.troubled or not (leader or ctx.current.leader_done_at):
         return None
-    if ctx.current.leader_done_at is None:
-        if (leader := attempt.trained_leader) is None:
-            return None
+    # Both facts are stored now, because the pods that show them may be gone by the time that the others end.
+    if _all_started(ctx, attempt):
+        _note_whole_gang(ctx)
+    if leader and ctx.current.leader_done_at is None:
         if not leader.succeeded:
             return _await_upload(ctx, leader)
-        # Stored now, because the leader's pod may be gone by the time that the others end.
         ctx.update_attempt(leader_done_at=ctx.stamp)
         if queueing.ran_whole(ctx, leader):
-            ctx.update_attempt(running_since=ctx.current.running_since or ctx.stamp)
+            _note_whole_gang(ctx)
         take_output(ctx, leader)
     return _await_others(ctx, attempt)
+
+
+def _note_whole_gang(ctx: ReconcileContext) -> None:
+    ctx.update_attempt(running_since=ctx.current.running_since or ctx.stamp)
 
 
 def _await_upload(ctx: ReconcileContext, leader: Pod) -> Finding:
