@@ -278,6 +278,22 @@ def test_a_gang_first_seen_during_its_leader_s_upload_is_remembered_as_whole(eng
     assert (world.status["phase"], world.status["attempt"]) == ("Succeeded", 1)
 
 
+@pytest.mark.parametrize("engine", ["Job", "Trainer"])
+@pytest.mark.parametrize("made_again", [True, False])
+def test_a_job_that_can_never_finish_is_deleted_to_free_its_quota(engine, made_again):
+    world = Queued(engine=engine).admit().train()
+    worker = world.pod("worker-1")
+    world.exit(worker, 0)
+    if made_again:
+        world.exit(world.double(worker), 1)
+    world.exit(world.pod("worker-0"), 0)
+    plan = world.settle()
+    assert (world.status["phase"], world.status["failures"], len(world.jobs)) == ("Succeeded", 0, 1)
+    world.wait(plan.wake_after.total_seconds() if made_again else 3600)
+    world.settle()
+    assert bool(world.jobs) != made_again
+
+
 def test_refusals_by_a_quota_add_up_over_a_queued_run_s_attempts():
     world = Queued(engine="Job")
     for count in (1, 2, 3):

@@ -1,9 +1,11 @@
 """Freeing what an ended attempt holds. The outcome is always stored before its evidence goes."""
 
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from trainingrun.api.base import duration
 from trainingrun.api.status import Reason
+from trainingrun.lifecycle.attempt import duplicate_pods
 from trainingrun.lifecycle.context import ReconcileContext
 from trainingrun.lifecycle.observed.pod import Pod
 from trainingrun.lifecycle.plan import Action, DeleteJob, DeletePod, SuspendJob
@@ -103,16 +105,26 @@ def _prevent_restart(ctx: ReconcileContext) -> None:
     """The job is kept for its pods' logs, but not if it could train again or hold a place in a queue."""
     assert ctx.current.outcome is not None
     ended, attempt = ctx.current.outcome.time, ctx.status.attempt
+    pods = [pod for pod in ctx.observed.pods if pod.attempt == attempt and not pod.gone]
     for job in (each for each in ctx.observed.jobs if each.attempt == attempt and not each.deleting):
         restarts = job.engine.quirks.restarts_failed_jobs
         if job.state.finished:
             if restarts and job.state.failure and not job.state.suspended:
                 _do(ctx, SuspendJob(job))
-        elif job.state.suspended or (
-            restarts
-            and not any(p.attempt == attempt and p.created <= ended and not p.gone for p in ctx.observed.pods)
+        elif (
+            job.state.suspended
+            or (restarts and not any(pod.created <= ended for pod in pods))
+            or (job.queue and _never_finishes(ctx, pods, ended))
         ):
             _delete(ctx, attempt)
+
+
+def _never_finishes(ctx: ReconcileContext, pods: Sequence[Pod], ended: datetime) -> bool:
+    """With one pod of an index succeeded and another failed, the API server refuses every status of the Job."""
+    _, duplicates = duplicate_pods.set_aside(pods)
+    if not (ctx.engine.quirks.may_duplicate_pods and duplicates and all(pod.over for pod in pods)):
+        return False
+    return ctx.passed(max(ended, *(pod.trainer.finished or ended for pod in pods)) + _ENGINE_PATIENCE)
 
 
 def _delete(ctx: ReconcileContext, up_to: int) -> None:

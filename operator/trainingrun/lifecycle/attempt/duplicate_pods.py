@@ -1,7 +1,8 @@
 """Two pods for one index of a Job.
 
 When the answer to its request is lost, Kubernetes' Job controller makes the pod again. Once it has seen
-both it deletes one, which is no loss to the attempt. Kubeflow's pods have fixed names, and so no duplicates.
+both it deletes one, which is no loss to the attempt. While its cache of Jobs lags, it can also make an index
+again that has ended. Kubeflow's pods have fixed names, and so no duplicates.
 
 Our Jobs never replace a pod that is lost, so whichever pod is left for an index can be relied on.
 """
