@@ -93,6 +93,8 @@ class Kubelet:
         self._families: defaultdict[tuple[str, str, int], list[Life]] = defaultdict(list)
         # The runs whose leader is to get a duplicate.
         self.doubled: set[str] = set()
+        # How many pods came for an index that had ended.
+        self.repeats = 0
         # By the run's name. A gang that has to return is recorded only here, and its return as an attempt.
         self.preemptions: dict[str, Preemption] = {}
         # By the run's name, then by number.
@@ -110,11 +112,15 @@ class Kubelet:
             life = self._lives[uid] = Life()
             attempt = self._attempt(pod)
             family = self._families[pod["metadata"]["ownerReferences"][0]["uid"], _replica(pod), id(attempt)]
-            # A pod that comes after the others have ended is a second start.
-            if may_be_duplicate(pod) and not (family and all(each.over.is_set() for each in family)):
-                life.family = family
-                family.append(life)
-            self._tasks.create_task(self._keep(pod, attempt, life))
+            if may_be_duplicate(pod) and any(each.finished for each in family):
+                self.repeats += 1
+                self._tasks.create_task(self._keep_repeat(pod, life))
+            else:
+                # A pod that comes after the others were stopped is a second start.
+                if may_be_duplicate(pod) and not (family and all(each.over.is_set() for each in family)):
+                    life.family = family
+                    family.append(life)
+                self._tasks.create_task(self._keep(pod, attempt, life))
         if gone or "deletionTimestamp" in pod["metadata"]:
             self._lives[uid].stop.set()
 
@@ -131,6 +137,19 @@ class Kubelet:
         await life.stop.wait()
         if not self._preemption(pod, attempt):
             await self._let_kubeflow_notice(pod)
+        await self._remove(pod)
+
+    async def _keep_repeat(self, pod: Object, life: Life) -> None:
+        """A Job controller whose cache of Jobs lags makes an index again that has ended. Its peers never come."""
+        main = pod["spec"]["containers"][0]["name"]
+        await self._report(
+            pod, pod_status(pod, "Running", {main: running(), names.SYNC_CONTAINER: running()})
+        )
+        await life.stop.wait()
+        await self._report(pod, pod_status(pod, "Failed", {main: ended(143)}))
+        await self._remove(pod)
+
+    async def _remove(self, pod: Object) -> None:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
         await insist(self._kube, "DELETE", _path(pod), options)
 
@@ -208,6 +227,7 @@ class Kubelet:
             if leads and life.is_second and life.has_heir and "MLFLOW_RUN_ID" not in env:
                 attempt.duplicate_runs.append(run_id)
             return "Failed", {main: ended(143)}
+        life.finished = True
         if leads and len(life.family) > 1:
             await self._log_result(attempt, run_id)
         if ending == "evict":

@@ -14,6 +14,8 @@ class Life:
     family: list["Life"] = field(default_factory=list)
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     over: asyncio.Event = field(default_factory=asyncio.Event)
+    # Whether it came to its planned ending, and was not stopped before.
+    finished: bool = False
 
     @property
     def is_second(self) -> bool:

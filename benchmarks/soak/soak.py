@@ -119,7 +119,11 @@ class Soak:
         found = await self._come_to_rest(calm + _REST_PATIENCE)
         attempts = sum(map(len, self.kubelet.attempts.values()))
         preempted = sum(each.struck for each in self.kubelet.preemptions.values())
-        faults = injector.tally | {"pods made twice": self.kubelet.duplicates, "preemptions": preempted}
+        faults = injector.tally | {
+            "pods made twice": self.kubelet.duplicates,
+            "ended pods made again": self.kubelet.repeats,
+            "preemptions": preempted,
+        }
         runs = self._seen.values()
         firings = sum(names.LABEL_SCHEDULE in run["metadata"].get("labels", {}) for run in runs)
         promotions = sum("previousVersion" in status_of(run).get("model", {}) for run in runs)
