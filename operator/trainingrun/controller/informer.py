@@ -21,6 +21,8 @@ PAGE = 100
 # How often to look for a missing kind if its CRD cannot be watched, and to retry after an error.
 _ABSENT_PAUSE = 5.0
 _ERROR_PAUSE = 1.0
+# An API server that has just started refuses everyone until it has read its RBAC rules.
+_PASSING_REFUSALS = 60
 SLACK = 5.0
 
 
@@ -64,13 +66,16 @@ class Informer(Watch):
     on_served: Callable[[bool], None] = lambda _: None
     # If set, a kind that may not be read counts as absent too, and this is told why the kind is absent.
     on_unavailable: Callable[[ApiError], None] | None = None
+    # For objects whose loss would be acted on: being refused does not prove that they are gone.
+    keep_if_refused: bool = False
+    _refusals_left: int = field(default=0, init=False)
 
     async def run(self) -> None:
         version, logged, versions = None, False, [self.kind, *self.older]
         while True:
             try:
                 version = await self._watch(version or await self._list())
-                logged = False
+                logged, self._refusals_left = False, _PASSING_REFUSALS
             except ApiError as error:
                 if error.code == 404 and self.kind != versions[-1]:
                     version, self.kind = None, versions[versions.index(self.kind) + 1]
@@ -79,6 +84,9 @@ class Informer(Watch):
                     version, self.kind = None, versions[0]
                     self._absent(error)
                     await self._wait_for_definition()
+                elif error.code == 403 and self.on_unavailable and self._refusals_left:
+                    self._refusals_left -= 1
+                    self.note_answer()
                 elif error.code == 403 and self.on_unavailable:
                     version = None
                     self._absent(error)
@@ -102,7 +110,9 @@ class Informer(Watch):
             self.on_unavailable(error)
         self.note_answer()
         self.on_served(False)
-        self.before_list()(set())
+        if error.code == 404 or not self.keep_if_refused:
+            self.before_list()(set())
+        self._refusals_left = 0
         self.synced.set()
 
     async def _wait_for_definition(self) -> None:
@@ -134,6 +144,7 @@ class Informer(Watch):
                 break
             more = {"continue": page["metadata"]["continue"]}
         after_list(uids)
+        self._refusals_left = _PASSING_REFUSALS
         self.on_served(True)
         self.synced.set()
         return str(page["metadata"]["resourceVersion"])

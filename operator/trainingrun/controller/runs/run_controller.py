@@ -112,6 +112,7 @@ def _informers(manager: Manager, reconciler: Reconciler, namespace: str | None) 
             before_list=partial(cache.before_list, kind.name, namespace),
             on_served=partial(cache.set_served, kind.name),
             on_unavailable=_log_refusal(kind) if kind.name in optional else None,
+            keep_if_refused=True,
         )
     for kind in PREREQUISITES.values():
         yield informer(
